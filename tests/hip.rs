@@ -2,10 +2,11 @@
 //! run on all. Those that only the `Backend` trait can reach are in `crates/hip/tests/traps.rs`.
 
 use std::thread;
+use std::time::Duration;
 
-use twinlane::{BackendKind, CompileOptions, ErrorKind, Grid, Priority};
+use twinlane::{BackendKind, CompileOptions, Device, ErrorKind, Grid, Priority};
 
-use crate::support::{Rig, assert_all, assert_error, backend};
+use crate::support::{Rig, assert_all, assert_error, backend, child};
 
 /// HIP 7 would dispatch such a grid modulo 2^32, and report success.
 #[test]
@@ -173,4 +174,22 @@ fn empty_graphs_can_be_put_inside_another() {
     };
     stream.replay(&rig.gpu().capture(body).unwrap().0).unwrap();
     assert_all(&stream, &x, 3);
+}
+
+/// HIP's exit handlers free what its callbacks use, and no HIP call waits for those. The stand-in checks.
+#[test]
+fn no_callback_is_still_running_when_the_process_exits() {
+    if let Some(role) = child::role() {
+        let stream = Device::open_default().unwrap().current_stream();
+        if role == "busy" {
+            stream.host_fn(|| ()).unwrap();
+        }
+        return;
+    }
+    let _turn = crate::support::take_turn();
+    for role in ["idle", "busy"] {
+        let process = child::command(role).env("HSA_STANDIN_SLOW_CALLBACKS", "1").spawn().unwrap();
+        let (status, output) = child::wait(process, Duration::from_secs(60));
+        assert!(status.is_some_and(|status| status.success()), "{role}: {status:?}:\n{output}");
+    }
 }

@@ -1,6 +1,9 @@
 //! Callbacks on signals, through which HIP retires work and runs host functions.
 
+use std::ffi::c_void;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use crate::abi::Status;
 use crate::signal::{Condition, Signal};
@@ -8,6 +11,36 @@ use crate::worker::Worker;
 
 /// One thread runs them all, as in AMD's runtime, so a host function that blocks delays the others here too.
 static HANDLERS: LazyLock<Worker> = LazyLock::new(Worker::start);
+
+/// Under `HSA_STANDIN_SLOW_CALLBACKS`, each of HIP's callbacks takes this much longer to return, and the process
+/// aborts if one has not by the time that HIP's exit handlers are due.
+const LINGER: Duration = Duration::from_millis(50);
+static SLOW: LazyLock<bool> = LazyLock::new(|| std::env::var_os("HSA_STANDIN_SLOW_CALLBACKS").is_some());
+static IN_HIP: AtomicBool = AtomicBool::new(false);
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_init() -> Status {
+    extern "C" fn check() {
+        if IN_HIP.load(SeqCst) {
+            complain!("HIP is about to free what one of its callbacks is still using");
+            std::process::abort();
+        }
+    }
+    if *SLOW {
+        // SAFETY: the handler touches only a static.
+        unsafe { libc::atexit(check) };
+    }
+    Status::SUCCESS
+}
+
+fn is_hips(function: *const c_void) -> bool {
+    // SAFETY: all zeros is a `Dl_info`, and on success its name is that of a loaded file.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(function, &mut found) != 0
+            && std::ffi::CStr::from_ptr(found.dli_fname).to_string_lossy().contains("libamdhip64")
+    }
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_signal_async_handler(
@@ -17,10 +50,19 @@ extern "C" fn hsa_amd_signal_async_handler(
     handler: extern "C" fn(value: i64, data: usize) -> bool,
     data: usize,
 ) -> Status {
+    let slow = *SLOW && is_hips(handler as _);
     HANDLERS.submit(move |bell| {
         let value = signal.watch(bell);
-        // A handler returns true to be called again.
-        condition.holds(value, operand) && !handler(value, data)
+        if !condition.holds(value, operand) {
+            return false;
+        }
+        IN_HIP.store(slow, SeqCst);
+        let again = handler(value, data);
+        if slow {
+            std::thread::sleep(LINGER);
+        }
+        IN_HIP.store(false, SeqCst);
+        !again
     });
     Status::SUCCESS
 }

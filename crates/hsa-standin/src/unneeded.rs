@@ -25,7 +25,6 @@ macro_rules! refuse {
 
 // What these ask for is already so, or cannot be observed.
 succeed! {
-    hsa_init
     hsa_shut_down
     hsa_amd_agent_set_async_scratch_limit
     hsa_amd_agents_allow_access
