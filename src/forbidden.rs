@@ -58,6 +58,9 @@ forbidden! {
     a_trees_function_cannot_return_a_host_value: "E0277", "let tree = GraphTree::new(&gpu)?;",
         "tree.wrap(|stream, _: &(), _| stream.zeros::<u32>(1));",
         "tree.wrap(|_, _: &(), _| Ok(1u32));";
+    a_trees_function_cannot_return_a_view_of_an_input: "E0277", "let tree = GraphTree::new(&gpu)?;",
+        "tree.wrap(|_, _: &(), inputs| inputs.get::<u32>(0).map(drop));",
+        "tree.wrap(|_, _: &(), inputs| inputs.get::<u32>(0));";
     a_trees_function_cannot_outlive_what_it_borrows: "E0505", "let f = GraphTree::new(&gpu)?.wrap(|stream, _: &(), _| stream.zeros::<u32>(x.len()));",
         "f.call(&stream, &(), [])?; drop(f); drop(x);",
         "drop(x); f.call(&stream, &(), [])?;";

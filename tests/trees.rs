@@ -157,6 +157,26 @@ fn written_inputs_match_eager_whether_fixed_or_copied() {
     );
 }
 
+/// A function cannot return a view, so its caller takes the same one.
+#[test]
+fn a_view_of_a_fixed_input_is_that_input_every_time_and_no_part_of_the_pool() {
+    let rig = Rig::new();
+    let ([stream], tree, seen) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap(), Mutex::new(Vec::new()));
+    let f = tree.wrap(|stream, (), inputs| {
+        let mut parameter = inputs.get_mut::<u32>(0)?;
+        let mut view = parameter.slice_mut(8..)?;
+        seen.lock().unwrap().push(view.address()?);
+        rig.bump(stream, &mut view, 1)
+    });
+    let mut parameter = stream.zeros::<u32>(16).unwrap();
+    for calls in 1..=3 {
+        f.call(&stream, &(), [Input::fixed(&mut parameter)]).unwrap();
+        assert_all(&stream, &parameter.slice(8..).unwrap(), calls);
+    }
+    assert_eq!(*seen.lock().unwrap(), [parameter.address().unwrap() + 32; 2]);
+    assert_eq!((phases(tree.stats()), tree.stats().pool_bytes), ((1, 1, 1), 0));
+}
+
 #[test]
 fn outputs_may_be_tuples_lists_empty_or_from_outside_the_pool() {
     let rig = Rig::new();
