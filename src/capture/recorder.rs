@@ -201,8 +201,7 @@ impl Recorder {
     }
 
     fn set_tail(&mut self, parents: &[NodeId]) -> Result<()> {
-        let goes_on = matches!(*parents, [only] if self.dag.node(only).raw[..] == self.tail[..]);
-        if goes_on || self.device.0.capabilities.graphs_must_be_chains {
+        if matches!(*parents, [only] if self.dag.node(only).raw[..] == self.tail[..]) {
             return Ok(());
         }
         // CUDA patches an executable only if each node lists its parents in the same order as before, so the order

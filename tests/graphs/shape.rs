@@ -1,5 +1,9 @@
 //! Which operation follows which.
 
+use std::time::{Duration, Instant};
+
+use twinlane::{Declared, Grid};
+
 use super::*;
 
 #[test]
@@ -108,13 +112,96 @@ fn a_graph_inside_another_brings_its_barriers_and_outside_waits() {
 #[test]
 fn the_driver_is_given_every_branch_before_the_capture_ends() {
     let rig = Rig::new();
-    if twinlane::internals::backend(rig.gpu()).capabilities().graphs_must_be_chains {
-        skip!("this backend's graphs have no branches");
-    }
     let capture = rig.gpu().capture(|stream| {
         let _branches = (stream.zeros::<u32>(8)?, stream.zeros::<u32>(8)?);
         Ok(rig.calls.count("set_capture_tail"))
     });
     let inside = capture.unwrap().1;
     assert_eq!(rig.calls.count("set_capture_tail"), inside + 1);
+}
+
+/// Replays a graph whose `hold` kernels wait for `flag`, and raises that unless the replay ends within `limit`.
+/// Says whether it had to.
+fn replay_and_raise(stream: &Stream, graph: &Graph, flag: u64, limit: Duration) -> bool {
+    stream.replay(graph).unwrap();
+    let start = Instant::now();
+    while !stream.is_idle().unwrap() && start.elapsed() < limit {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let held = !stream.is_idle().unwrap();
+    // SAFETY: the caller keeps the flag's pinned memory.
+    unsafe { AtomicU32::from_ptr(flag as *mut u32) }.store(1, SeqCst);
+    stream.synchronize().unwrap();
+    held
+}
+
+#[test]
+fn independent_kernels_written_on_one_stream_run_side_by_side() {
+    let rig = Rig::new();
+    let ([stream], pinned) = (rig.streams(), rig.gpu().pinned::<u32>(1).unwrap());
+    let ([hold, bump], flag) =
+        (["hold", "bump"].map(|name| rig.kernel(rig.gpu(), name)), pinned.address().unwrap());
+    // SAFETY: the flag is untracked on purpose, and outlives the replay.
+    let capture = rig.gpu().capture(|stream| unsafe {
+        stream.launch(&hold, Grid::blocks(1, 1, 1).threads(1, 1, 1), (Declared::new(flag),))?;
+        stream.launch(&bump, Grid::blocks(1, 1, 1).threads(1, 1, 1), (Declared::new(flag), 1u32, 1u32))
+    });
+    let held = replay_and_raise(&stream, &capture.unwrap().0, flag, Duration::from_secs(15));
+    assert!(!held, "the second kernel waited for the first");
+}
+
+/// Captures and replays `body`, which is given an `x += 1` that is held up for a while.
+fn replay_behind_a_slow_write(
+    rig: &Rig,
+    stream: &Stream,
+    body: impl FnOnce(&Stream, &dyn Fn(&Stream, &mut Buffer<u32>) -> Result<()>) -> Result<()>,
+) {
+    let pinned = rig.gpu().pinned::<u32>(1).unwrap();
+    let (hold, flag) = (rig.kernel(rig.gpu(), "hold"), pinned.address().unwrap());
+    let slow_bump = |stream: &Stream, x: &mut Buffer<u32>| {
+        // SAFETY: the flag is untracked on purpose, and outlives the replay.
+        unsafe {
+            stream.launch(&hold, Grid::blocks(1, 1, 1).threads(1, 1, 1), (Declared::new(flag).with(&mut *x),))
+        }?;
+        rig.bump(stream, x, 1)
+    };
+    let (graph, ()) = rig.gpu().capture(|stream| body(stream, &slow_bump)).unwrap();
+    assert!(replay_and_raise(stream, &graph, flag, Duration::from_millis(100)));
+}
+
+/// HIP's own scheduler counts on the first four to have made their streams wait.
+#[test]
+fn every_one_of_many_successors_waits() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    for width in [7, 40] {
+        let [mut x, mut ten] = [(); 2].map(|()| stream.zeros::<u32>(8).unwrap());
+        let mut outputs: Vec<_> = (0..width).map(|_| stream.zeros::<u32>(8).unwrap()).collect();
+        replay_behind_a_slow_write(&rig, &stream, |stream, slow_bump| {
+            slow_bump(stream, &mut x)?;
+            rig.bump(stream, &mut ten, 10)?;
+            let (first, later) = outputs.split_at_mut(4);
+            first.iter_mut().try_for_each(|output| rig.add(stream, output, &x, &ten))?;
+            later.iter_mut().try_for_each(|output| rig.offset(stream, output, &x, 10))
+        });
+        outputs.iter().for_each(|output| assert_all(&stream, output, 11));
+    }
+}
+
+/// HIP's own scheduler runs such a graph on the wrong stream, and has nothing wait for it.
+#[test]
+fn a_graph_on_a_branch_of_another_waits_and_is_waited_for() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let [mut x, mut y, mut z, mut other, mut sum] = [(); 5].map(|()| stream.zeros::<u32>(8).unwrap());
+    let both = |stream: &Stream| rig.offset(stream, &mut y, &x, 10).and(rig.offset(stream, &mut z, &x, 100));
+    let (inner, ()) = rig.gpu().capture(both).unwrap();
+    replay_behind_a_slow_write(&rig, &stream, |stream, slow_bump| {
+        rig.bump(stream, &mut other, 1000)?;
+        slow_bump(stream, &mut x)?;
+        stream.replay(&inner)?;
+        rig.add(stream, &mut sum, &other, &z)
+    });
+    assert_all(&stream, &y, 11);
+    assert_all(&stream, &sum, 1101);
 }

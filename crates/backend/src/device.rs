@@ -74,8 +74,6 @@ pub struct Capabilities {
     pub graph_release_needs_device_sync: bool,
     /// Interrupting or closing a [`Link`](crate::Link) synchronizes the device, and so fails any open capture.
     pub link_release_spoils_captures: bool,
-    /// The driver does not keep every edge of a graph that branches, so each node must follow the one before.
-    pub graphs_must_be_chains: bool,
     /// [`load_overlapped`](crate::Backend::load_overlapped) can succeed.
     pub overlapped_launch: bool,
     /// The backend wants [`Launch::accesses`](crate::Launch::accesses) and the calls that only describe accesses.

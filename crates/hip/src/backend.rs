@@ -18,8 +18,9 @@ use twinlane_loader::ffi;
 use crate::call::{aside, call, queue, release};
 use crate::device::Device;
 use crate::exit::exiting;
+use crate::graph::{capture, executable};
 use crate::platform::profiler;
-use crate::{blas, graph, module};
+use crate::{blas, module};
 
 impl Backend for Device {
     fn properties(&self) -> &Properties {
@@ -40,7 +41,8 @@ impl Backend for Device {
     }
 
     fn synchronize_device(&self) -> Result<()> {
-        graph::synchronize_device(self)
+        // SAFETY: the call has no precondition.
+        unsafe { aside!(self, hipDeviceSynchronize()) }.check()
     }
 
     fn memory_info(&self) -> Result<MemoryInfo> {
@@ -95,7 +97,8 @@ impl Backend for Device {
     }
 
     unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
-        graph::forget_stream(self, stream);
+        self.crews.disband(self, stream)?;
+        executable::forget_stream(self, stream);
         let free = self.recordings.retire(stream, |old| !exiting() && self.query_stream(old).unwrap_or(true));
         free.into_iter().try_for_each(|stream| release!(self, hipStreamDestroy(stream.0 as _)))
     }
@@ -235,19 +238,19 @@ impl Backend for Device {
     }
 
     unsafe fn end_capture(&self, stream: RawStream) -> Result<RawGraph> {
-        graph::end_capture(self, stream)
+        capture::end(self, stream)
     }
 
     unsafe fn capture_tail(&self, stream: RawStream, nodes: &mut Vec<RawNode>) -> Result<()> {
-        graph::capture_state(self, stream, nodes).map(drop)
+        capture::state(self, stream, nodes).map(drop)
     }
 
     unsafe fn set_capture_tail(&self, stream: RawStream, nodes: &[RawNode]) -> Result<()> {
-        graph::set_tail(self, stream, nodes)
+        capture::set_tail(self, stream, nodes)
     }
 
     unsafe fn capture_graph(&self, stream: RawStream, child: RawGraph) -> Result<()> {
-        graph::capture_child(self, stream, child)
+        capture::add_child(self, stream, child)
     }
 
     unsafe fn destroy_graph(&self, graph: RawGraph) -> Result<()> {
@@ -255,19 +258,19 @@ impl Backend for Device {
     }
 
     unsafe fn instantiate(&self, graph: RawGraph, auto_free: bool) -> Result<RawExec> {
-        graph::instantiate(self, graph, auto_free)
+        executable::instantiate(self, graph, auto_free)
     }
 
     unsafe fn update_exec(&self, exec: RawExec, graph: RawGraph) -> Result<bool> {
-        graph::update(self, exec, graph)
+        executable::update(self, exec, graph)
     }
 
     unsafe fn launch_graph(&self, exec: RawExec, stream: RawStream) -> Result<()> {
-        graph::launch(self, exec, stream)
+        executable::launch(self, exec, stream)
     }
 
     unsafe fn destroy_exec(&self, exec: RawExec) -> Result<()> {
-        graph::destroy_exec(self, exec)
+        executable::destroy(self, exec)
     }
 
     fn gemm_workspace_bytes(&self) -> usize {

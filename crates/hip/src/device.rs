@@ -1,6 +1,7 @@
 //! An opened device, and what it is.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use twinlane_backend::{Backend, Capabilities, Properties, RawExec, RawModule, Result};
@@ -10,7 +11,8 @@ use twinlane_loader::ffi::{self, Image};
 use crate::blas::Handle;
 use crate::call::{aside, call, release};
 use crate::exit::exiting;
-use crate::graph::Executable;
+use crate::graph::crew::Crews;
+use crate::graph::executable::Executable;
 use crate::recordings::Recordings;
 
 /// What destroying an executable does when it has been launched.
@@ -20,9 +22,6 @@ pub(crate) enum ExecRelease {
     AtOnce,
     /// Leaves it, with a pointer to its stream, in a table until a later synchronize.
     AtSynchronize,
-    /// Frees it from the callback after its last launch. For a graph with branches that waits for further
-    /// callbacks, on the one thread that runs them all, and the runtime hangs.
-    InCallback,
     /// Frees it when its launches are done.
     WhenDone,
 }
@@ -36,11 +35,8 @@ pub(crate) struct Device {
     pub high_priority: i32,
     /// Each module's image, which the runtime points into and does not copy.
     pub images: Mutex<HashMap<RawModule, Image>>,
-    pub executables: Mutex<HashMap<RawExec, Executable>>,
-    /// Under [`ExecRelease::InCallback`], launched executables that the next device synchronize destroys.
-    pub doomed: Mutex<Vec<RawExec>>,
-    /// Taken by the thread that is about to destroy them.
-    pub burial: Mutex<()>,
+    pub executables: Mutex<HashMap<RawExec, Arc<Executable>>>,
+    pub crews: Crews,
     pub recordings: Recordings,
     /// The rocBLAS handles that no thread is using.
     pub blas: Mutex<Vec<Handle>>,
@@ -60,14 +56,12 @@ impl Device {
                 Some(..60_200_000) => ExecRelease::AtOnce,
                 // Up to the HIP of ROCm 6.3.2.
                 Some(..60_342_134) => ExecRelease::AtSynchronize,
-                Some(..60_400_000) => ExecRelease::InCallback,
                 _ => ExecRelease::WhenDone,
             },
             high_priority: 0,
             images: Mutex::default(),
             executables: Mutex::default(),
-            doomed: Mutex::default(),
-            burial: Mutex::default(),
+            crews: Crews::default(),
             recordings: Recordings::default(),
             blas: Mutex::default(),
         };
@@ -82,6 +76,12 @@ impl Device {
 /// Each stream holds megabytes of pinned memory, and no event is left to name the retired ones.
 impl Drop for Device {
     fn drop(&mut self) {
+        if !exiting() {
+            // SAFETY: helpers are live, and nobody else's.
+            unsafe {
+                self.crews.idle(self).into_iter().for_each(|stream| _ = self.crews.disband(self, stream))
+            };
+        }
         for stream in self.recordings.close() {
             // SAFETY: a retired stream is live, and nobody else's. One with work is left, as destroying waits.
             unsafe {
@@ -119,14 +119,11 @@ fn describe(hip: &'static Runtime, ordinal: i32) -> Result<(Properties, Capabili
     capabilities.max_threads_per_axis = Some(u32::MAX.into());
     capabilities.shared_memory_without_opt_in = card.sharedMemPerBlock as u32;
     capabilities.max_argument_bytes = 4096;
-    // Only `AtSynchronize` and `InCallback` need it, but a version number does not show what a
+    // Only `AtSynchronize` needs it, but a version number does not show what a
     // distribution has patched, and the hang has no other way out.
     capabilities.graph_release_needs_device_sync = true;
     // RCCL's proxy thread does so as it ends, which an abort's flag is enough to cause.
     capabilities.link_release_spoils_captures = true;
-    // The runtime spreads branches over streams of its own, and then drops the waits for a child graph and some of
-    // those for a node with more than four successors. Random graphs give wrong results on 6.3, 6.4 and 7.2.
-    capabilities.graphs_must_be_chains = true;
     capabilities.profiled = crate::platform::profiler().is_some();
     Ok((properties, capabilities))
 }

@@ -80,7 +80,7 @@ device_tests! {
         rig.gpu.launch_graph(exec, rig.stream).unwrap();
         rig.gpu.destroy_exec(exec).unwrap();
         drop(held);
-        // HIP 6.3 would free it on the thread that runs callbacks, and there wait for a callback.
+        // Given the branches, HIP 6.3 would free it on the thread that runs callbacks, and there wait for a callback.
         let (alive, heard) = mpsc::channel();
         call_back(rig, move || alive.send(()).unwrap());
         heard.recv_timeout(Duration::from_secs(30)).expect("the runtime's callback thread hangs");
@@ -90,10 +90,10 @@ device_tests! {
     fn a_high_priority_stream_has_the_runtimes_most_urgent_level(rig) {
         let (mut least, mut greatest) = (0, 0);
         assert_eq!((hip().hipDeviceGetStreamPriorityRange)(&mut least, &mut greatest), hipSuccess);
-        let get: unsafe extern "C" fn(usize, &mut i32) -> hipError_t = unbound("hipStreamGetPriority");
         let levels = [Priority::Normal, Priority::High].map(|priority| {
             let mut level = i32::MAX;
-            assert_eq!(get(rig.gpu.create_stream(priority).unwrap().0, &mut level), hipSuccess);
+            let stream = rig.gpu.create_stream(priority).unwrap();
+            assert_eq!((hip().hipStreamGetPriority)(stream.0 as _, &mut level), hipSuccess);
             level
         });
         assert_eq!(levels, [0, greatest]);

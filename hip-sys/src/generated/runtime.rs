@@ -1619,6 +1619,21 @@ twinlane_loader::table! {
             numDependencies: usize,
             childGraph: hipGraph_t,
         ) -> hipError_t;
+        pub fn hipGraphClone(pGraphClone: *mut hipGraph_t, originalGraph: hipGraph_t) -> hipError_t;
+        pub fn hipGraphDestroyNode(node: hipGraphNode_t) -> hipError_t;
+        pub fn hipGraphAddDependencies(
+            graph: hipGraph_t,
+            from: *const hipGraphNode_t,
+            to: *const hipGraphNode_t,
+            numDependencies: usize,
+        ) -> hipError_t;
+        pub fn hipGraphRemoveDependencies(
+            graph: hipGraph_t,
+            from: *const hipGraphNode_t,
+            to: *const hipGraphNode_t,
+            numDependencies: usize,
+        ) -> hipError_t;
+        pub fn hipStreamGetPriority(stream: hipStream_t, priority: *mut c_int) -> hipError_t;
         pub fn hipGraphDestroy(graph: hipGraph_t) -> hipError_t;
         pub fn hipGraphInstantiateWithFlags(
             pGraphExec: *mut hipGraphExec_t,

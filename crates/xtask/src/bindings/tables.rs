@@ -104,7 +104,8 @@ pub const TABLES: &[Table] = &[
             hipFuncGetAttribute hipModuleLaunchKernel hipLaunchHostFunc hipThreadExchangeStreamCaptureMode
             hipStreamBeginCapture hipStreamEndCapture hipStreamIsCapturing hipStreamGetCaptureInfo_v2
             hipStreamUpdateCaptureDependencies hipGraphGetNodes hipGraphGetEdges hipGraphNodeGetType
-            hipGraphAddChildGraphNode
+            hipGraphAddChildGraphNode hipGraphClone hipGraphDestroyNode hipGraphAddDependencies
+            hipGraphRemoveDependencies hipStreamGetPriority
             hipGraphDestroy hipGraphInstantiateWithFlags hipGraphExecUpdate hipGraphLaunch hipGraphExecDestroy",
         optional: "",
         items: "hipStreamUpdateCaptureDependenciesFlags hipGraphInstantiateFlags hipStreamNonBlocking
