@@ -164,6 +164,15 @@ fn a_warm_allocation_and_free_make_no_driver_call() {
 }
 
 #[test]
+fn a_warm_allocation_and_free_leave_the_hosts_heap_alone() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let round = || drop([100, MIB, 100].map(|size| stream.alloc::<u8>(size).unwrap()));
+    (0..2).for_each(|_| round());
+    assert_eq!(crate::support::heap::allocations_in(round), 0);
+}
+
+#[test]
 fn an_absurd_request_is_out_of_memory_and_leaves_everything_usable() {
     let rig = Rig::new();
     let [stream] = rig.streams();

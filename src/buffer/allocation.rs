@@ -1,6 +1,5 @@
 //! What a buffer's handle and a graph both keep alive.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -52,7 +51,7 @@ impl Allocation {
             return Ok(Self::resource(device, None));
         }
         // Built in place: `Arc::new` would copy it, which is a fifth of the time of an allocation.
-        let place = Arc::new(MaybeUninit::<Self>::uninit());
+        let place = super::handle::shell();
         let grant = if pinned { &device.0.pinned } else { &device.0.memory }.allocate(bytes, user, site)?;
         let this = Self {
             device: device.clone(),
@@ -103,6 +102,11 @@ impl Allocation {
     #[inline]
     pub fn is_block_of(&self, device: &Device) -> bool {
         matches!(self.backing, Backing::Device(_) | Backing::Pinned(_)) && self.device == *device
+    }
+
+    #[inline]
+    pub fn is_device_block(&self) -> bool {
+        matches!(self.backing, Backing::Device(_))
     }
 
     #[inline]

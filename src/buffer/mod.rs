@@ -2,6 +2,7 @@
 
 mod allocation;
 mod element;
+mod handle;
 mod pinned;
 mod pool;
 mod view;
@@ -20,6 +21,7 @@ pub(crate) use pool::{Pool, Spot};
 use twinlane_backend::{Error, Result};
 pub use view::{AnyView, AsView, AsViewMut, View, ViewMut};
 
+use self::handle::Handle;
 use self::view::{erase, readable, writable};
 use crate::device::Device;
 
@@ -40,7 +42,7 @@ use crate::device::Device;
 /// # Ok(()) }
 /// ```
 pub struct Buffer<T> {
-    pub(crate) memory: Arc<Allocation>,
+    pub(crate) memory: Handle,
     pub(crate) offset: u64,
     pub(crate) bytes: usize,
     element: PhantomData<T>,
@@ -54,7 +56,7 @@ erase!(&'a mut Buffer<T>, true, |it| Buffer::raw_region(it));
 impl<T: Pod> Buffer<T> {
     #[inline]
     pub(crate) fn new(memory: Arc<Allocation>, offset: u64, bytes: usize) -> Self {
-        Self { memory, offset, bytes, element: PhantomData }
+        Self { memory: Handle::new(memory), offset, bytes, element: PhantomData }
     }
 
     #[inline]
@@ -65,7 +67,7 @@ impl<T: Pod> Buffer<T> {
     /// The same memory as elements of another type. If its length does not suit that type, the error gives it back.
     pub fn cast<U: Pod>(self) -> Result<Buffer<U>, CastError<T>> {
         match self.raw_region().cast::<U>() {
-            Ok(_) => Ok(Buffer::new(self.memory, self.offset, self.bytes)),
+            Ok(_) => Ok(Buffer::new(self.memory.into_inner(), self.offset, self.bytes)),
             Err(error) => Err(CastError { error, buffer: self }),
         }
     }

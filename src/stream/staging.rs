@@ -12,7 +12,7 @@ use twinlane_backend::{Direction, Result};
 use super::Eager;
 use crate::buffer::{Allocation, HostAccess, Region};
 use crate::op::{Op, Ready};
-use crate::order::Mode;
+use crate::order::{Extras, Mode};
 
 const CHUNK: usize = 2 << 20;
 /// Up to this size a transfer is one piece, and an upload does not wait for its stream.
@@ -45,17 +45,25 @@ impl Eager<'_> {
     }
 
     /// Returns once `data`, which is not empty, has been read.
-    #[inline]
+    #[inline(always)]
     pub fn upload(self, dst: Region<'_>, data: &[u8]) -> Result<()> {
-        let op = Op::named("upload");
-        if data.len() <= self.device.0.capabilities.inline_upload_bytes {
-            let (driver, src) = (self.device.driver(), data.as_ptr().expose_provenance() as u64);
-            // SAFETY: the driver takes its copy of so few bytes before it returns.
-            let copy = |ready: &Ready<'_>| unsafe {
-                driver.copy(ready.stream, ready.address(0), src, data.len(), Direction::Upload)
-            };
-            return self.submit(op, &[dst.used(Mode::Overwrite)], copy).map(drop);
+        if data.len() > self.device.0.capabilities.inline_upload_bytes {
+            return self.upload_staged(dst, data);
         }
+        let place = dst.used(Mode::Overwrite).place()?;
+        let (driver, src) = (self.device.driver(), data.as_ptr().expose_provenance() as u64);
+        // SAFETY: the driver takes its copy of so few bytes before it returns.
+        let copy =
+            |stream| unsafe { driver.copy(stream, place.range.start, src, data.len(), Direction::Upload) };
+        self.device
+            .order()
+            .submit(self.lane, std::iter::once(place.touch()), Extras::default(), copy)
+            .map(drop)
+    }
+
+    #[inline(never)]
+    fn upload_staged(self, dst: Region<'_>, data: &[u8]) -> Result<()> {
+        let op = Op::named("upload");
         if data.len() > NEVER_WAITS {
             self.device.0.pinned.throttle(MOST_QUEUED)?;
         }

@@ -26,18 +26,24 @@ impl Stream {
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         let (bytes, site) = (bytes_of::<T>(data.len())?, Location::caller());
         let data = bytemuck::cast_slice(data);
-        if let Route::Captured(capture, _) = self.unchecked_route()
-            && (1..=LARGEST_CONSTANT).contains(&bytes)
-        {
-            return Ok(Buffer::new(
-                capture.alloc(bytes, site, Some(self.constant(capture, data, site)?))?,
-                0,
-                bytes,
-            ));
+        self.upload_bytes(data, site).map(|memory| Buffer::new(memory, 0, bytes))
+    }
+
+    fn upload_bytes(&self, data: &[u8], site: Site) -> Result<Arc<Allocation>> {
+        let bytes = data.len();
+        match self.route()? {
+            Route::Eager(eager) if bytes > 0 => {
+                let memory = Allocation::on_device(&self.device, bytes, User::Lane(eager.lane.id), site)?;
+                eager.upload(Region::first(&memory, bytes), data).map(|()| memory)
+            }
+            Route::Captured(capture, _) if (1..=LARGEST_CONSTANT).contains(&bytes) => {
+                capture.alloc(bytes, site, Some(self.constant(capture, data, site)?))
+            }
+            _ => {
+                let memory = self.alloc_bytes(bytes, site)?;
+                self.write_region(Region::first(&memory, bytes), data).map(|()| memory)
+            }
         }
-        let memory = self.alloc_bytes(bytes, site)?;
-        self.write_region(Region::first(&memory, bytes), data)?;
-        Ok(Buffer::new(memory, 0, bytes))
     }
 
     /// Like [`upload`](Self::upload), into `dst`, of the same length.
@@ -46,7 +52,6 @@ impl Stream {
         self.write_region(dst.region(), bytemuck::cast_slice(data))
     }
 
-    #[inline]
     pub(super) fn write_region(&self, dst: Region<'_>, data: &[u8]) -> Result<()> {
         self.check_device_memory(dst)?;
         let source = match self.route()? {

@@ -146,7 +146,7 @@ impl<O: Flatten> Outputs for O {}
 
 impl<T: Pod> Flatten for Buffer<T> {
     fn flatten(self, buffers: &mut Vec<Untyped>, _: &mut Vec<usize>) {
-        buffers.push(Untyped { memory: self.memory, offset: self.offset, bytes: self.bytes });
+        buffers.push(Untyped { memory: self.memory.into_inner(), offset: self.offset, bytes: self.bytes });
     }
 
     fn rebuild(
