@@ -70,6 +70,7 @@ pub struct Progress {
 pub struct Iteration {
     turn: Kernel,
     advance: Kernel,
+    rows: Range<usize>,
     host_inverse_diagonal: Vec<f64>,
     pub matrix: Slices,
     pub inverse_diagonal: Buffer<f64>,
@@ -86,20 +87,27 @@ pub struct Iteration {
 }
 
 impl Iteration {
+    /// For the whole system.
     pub fn new(stream: &Stream, matrix: &Matrix) -> anyhow::Result<Self> {
-        let (module, size) = (stream.device().compile(SOURCE)?, matrix.size());
-        let host_inverse_diagonal: Vec<f64> = (0..size).map(|row| matrix.get(row, row).recip()).collect();
+        Self::of_rows(stream, matrix, 0..matrix.size(), matrix.size())
+    }
+
+    /// For some rows, with vectors that zeros pad to `len`.
+    pub fn of_rows(stream: &Stream, matrix: &Matrix, rows: Range<usize>, len: usize) -> anyhow::Result<Self> {
+        let module = stream.device().compile(SOURCE)?;
+        let host_inverse_diagonal: Vec<f64> = rows.clone().map(|row| matrix.get(row, row).recip()).collect();
         Ok(Self {
             turn: module.kernel("turn")?,
             advance: module.kernel("advance")?,
-            matrix: Slices::upload(stream, matrix, 0..size)?,
+            matrix: Slices::upload(stream, matrix, rows.clone())?,
+            rows,
             inverse_diagonal: stream.upload(&host_inverse_diagonal)?,
             host_inverse_diagonal,
-            x: stream.alloc(size)?,
-            r: stream.alloc(size)?,
-            z: stream.alloc(size)?,
-            p: stream.alloc(size)?,
-            q: stream.alloc(size)?,
+            x: stream.alloc(len)?,
+            r: stream.zeros(len)?,
+            z: stream.zeros(len)?,
+            p: stream.alloc(len)?,
+            q: stream.alloc(len)?,
             r_sums: stream.alloc(2 * MAX_BLOCKS)?,
             pq_sums: stream.zeros(MAX_BLOCKS)?,
             goal: stream.alloc(1)?,
@@ -110,6 +118,7 @@ impl Iteration {
 
     /// Starts on A x = `b` from x = 0, to stop once r.r is at most `goal`.
     pub fn start(&mut self, stream: &Stream, b: &[f64], goal: f64) -> twinlane::Result<()> {
+        let b = &b[self.rows.clone()];
         let z: Vec<f64> = b.iter().zip(&self.host_inverse_diagonal).map(|(b, inverse)| b * inverse).collect();
         let mut sums = [0.0; 2 * MAX_BLOCKS];
         sums[0] = b.iter().zip(&z).map(|(b, z)| b * z).sum();
@@ -117,52 +126,48 @@ impl Iteration {
         for zeroed in [&mut self.x, &mut self.p, &mut self.q] {
             stream.fill(zeroed, 0.0)?;
         }
-        stream.write(&mut self.r, b)?;
-        stream.write(&mut self.z, &z)?;
+        stream.write(&mut self.r.slice_mut(..b.len())?, b)?;
+        stream.write(&mut self.z.slice_mut(..b.len())?, &z)?;
         stream.write(&mut self.r_sums, &sums)?;
         stream.write(&mut self.goal, &[goal])?;
         // The first beta multiplies zeros, so it only has to be finite.
-        stream.write(&mut self.stepped, &[0.0, sums[0], sums[MAX_BLOCKS], 0.0])
+        stream.write(&mut self.stepped, &[0.0, 1.0, 0.0, 0.0])
     }
 
     pub fn blocks(&self) -> usize {
         self.x.len().div_ceil(BLOCK).min(MAX_BLOCKS)
     }
 
-    /// Queues one iteration, which changes nothing once the run has converged or broken down.
+    fn grid(&self) -> Grid {
+        Grid::blocks(self.blocks(), 1, 1).threads(BLOCK, 1, 1)
+    }
+
+    /// Queues one iteration of the whole system, which changes nothing once the run has converged or broken down.
     pub fn queue(&mut self, stream: &Stream) -> twinlane::Result<()> {
-        let (grid, rows) = (Grid::blocks(self.blocks(), 1, 1).threads(BLOCK, 1, 1), self.x.len() as u32);
-        let Self { matrix, inverse_diagonal, x, r, z, p, q, r_sums, pq_sums, goal, turned, stepped, .. } =
-            self;
-        let Slices { starts, columns, values } = &*matrix;
-        // SAFETY: the vectors have `rows` elements, every column is below that, and each list of sums has a place
+        self.turn(stream, None)?;
+        self.advance(stream, None)
+    }
+
+    /// The first half of an iteration. A part of the system is given `z` and `r_sums` of the whole.
+    pub fn turn(&mut self, stream: &Stream, whole: Option<[&Buffer<f64>; 2]>) -> twinlane::Result<()> {
+        let (grid, rows, first) = (self.grid(), self.rows.len() as u32, self.rows.start as u32);
+        let Self { matrix, z, p, q, r_sums, pq_sums, goal, turned, stepped, .. } = self;
+        let (Slices { starts, columns, values }, [z, r_sums]) = (&*matrix, whole.unwrap_or([z, r_sums]));
+        let arguments =
+            (rows, first, starts, columns, values, z, &*goal, r_sums, &*stepped, turned, p, q, pq_sums);
+        // SAFETY: the vectors have at least `rows` elements, `z` has every column, and each list of sums has a place
         // for every block. A thread writes only its own rows, and no kernel reads a scalar that it writes.
-        unsafe {
-            stream.launch(
-                &self.turn,
-                grid,
-                (
-                    rows,
-                    0u32,
-                    starts,
-                    columns,
-                    values,
-                    &*z,
-                    &*goal,
-                    &*r_sums,
-                    &*stepped,
-                    &mut *turned,
-                    &mut *p,
-                    &mut *q,
-                    &mut *pq_sums,
-                ),
-            )?;
-            stream.launch(
-                &self.advance,
-                grid,
-                (rows, &*inverse_diagonal, &*p, &*q, &*pq_sums, &*turned, stepped, x, r, z, r_sums),
-            )
-        }
+        unsafe { stream.launch(&self.turn, grid, arguments) }
+    }
+
+    /// The second half. A part of the system is given `pq_sums` of the whole.
+    pub fn advance(&mut self, stream: &Stream, whole: Option<&Buffer<f64>>) -> twinlane::Result<()> {
+        let (grid, rows) = (self.grid(), self.rows.len() as u32);
+        let Self { inverse_diagonal, x, r, z, p, q, r_sums, pq_sums, turned, stepped, .. } = self;
+        let pq_sums = whole.unwrap_or(pq_sums);
+        let arguments = (rows, &*inverse_diagonal, &*p, &*q, pq_sums, &*turned, stepped, x, r, z, r_sums);
+        // SAFETY: as in `turn`.
+        unsafe { stream.launch(&self.advance, grid, arguments) }
     }
 
     /// Waits for the iterations that are queued.

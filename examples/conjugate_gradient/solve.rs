@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use twinlane::Device;
+use twinlane::{Device, Graph, Stream};
 
 use super::device::{Iteration, State};
 use super::matrix::{Matrix, relative_norm};
@@ -29,70 +29,112 @@ pub struct Solution {
     pub time: Duration,
 }
 
-/// Solves A x = b for b all ones. The limit on iterations is checked after each replay.
+/// What this process iterates on: the whole system, or one rank's rows.
+pub trait System {
+    fn iteration(&mut self) -> &mut Iteration;
+    /// Queues one iteration.
+    fn step(&mut self, stream: &Stream) -> twinlane::Result<()>;
+    /// The x of the whole system, since the last start.
+    fn correction(&self, stream: &Stream) -> twinlane::Result<Vec<f64>>;
+}
+
+impl System for Iteration {
+    fn iteration(&mut self) -> &mut Iteration {
+        self
+    }
+
+    fn step(&mut self, stream: &Stream) -> twinlane::Result<()> {
+        self.queue(stream)
+    }
+
+    fn correction(&self, stream: &Stream) -> twinlane::Result<Vec<f64>> {
+        stream.download(&self.x)
+    }
+}
+
+/// Solves A x = b for b all ones, on one device.
 pub fn solve(gpu: &Device, matrix: &Matrix, max_iterations: Option<u64>) -> Result<Solution> {
-    check_diagonal(matrix)?;
-    let (size, asymmetry) = (matrix.size(), matrix.asymmetry());
-    // Exact arithmetic would need at most `size`.
-    let limit = max_iterations.unwrap_or(1000 + 20 * size as u64);
+    Solver::new(gpu, matrix, |stream| Iteration::new(stream, matrix))?.solve(max_iterations)
+}
 
-    let stream = gpu.current_stream();
-    let mut iteration = Iteration::new(&stream, matrix)?;
-    let (graph, ()) =
-        gpu.capture(|stream| (0..ITERATIONS_PER_REPLAY).try_for_each(|_| iteration.queue(stream)))?;
+pub struct Solver<'a, S> {
+    matrix: &'a Matrix,
+    stream: Stream,
+    system: S,
+    graph: Graph,
+}
 
-    let started = Instant::now();
-    let (mut x, mut b) = (vec![0.0; size], vec![1.0; size]);
-    let (mut iterations, mut restarts, mut fruitless, mut best) = (0, 0, 0, 1.0);
-    // The recurrence's residual drifts from the true one, so each round solves for what the last left over.
-    loop {
-        let aim = if restarts == 0 { TOLERANCE } else { TOLERANCE / 4.0 };
-        iteration.start(&stream, &b, aim * aim * size as f64)?;
-        let (mut lowest, mut lowest_at) = (f64::INFINITY, 0);
-        let (progress, trouble) = loop {
-            stream.replay(&graph)?;
-            let progress = iteration.progress(&stream)?;
-            let estimate = (progress.residual_squared / size as f64).sqrt();
-            if estimate < lowest / 2.0 {
-                (lowest, lowest_at) = (estimate, progress.iterations);
-            }
-            let stalled = asymmetry.is_some() && progress.iterations - lowest_at >= PATIENCE_WITHOUT_SYMMETRY;
-            match progress.state {
-                State::Converged => break (progress, None),
-                State::BrokeDown => break (progress, Some(Trouble::Indefinite)),
-                State::Running if estimate > DIVERGED || stalled => {
-                    break (progress, Some(Trouble::Indefinite));
+impl<'a, S: System> Solver<'a, S> {
+    pub fn new(gpu: &Device, matrix: &'a Matrix, system: impl FnOnce(&Stream) -> Result<S>) -> Result<Self> {
+        check_diagonal(matrix)?;
+        let stream = gpu.current_stream();
+        let mut system = system(&stream)?;
+        let (graph, ()) =
+            gpu.capture(|stream| (0..ITERATIONS_PER_REPLAY).try_for_each(|_| system.step(stream)))?;
+        Ok(Self { matrix, stream, system, graph })
+    }
+
+    /// The limit on iterations is checked after each replay.
+    pub fn solve(&mut self, max_iterations: Option<u64>) -> Result<Solution> {
+        let Self { matrix, stream, system, graph } = self;
+        let (size, asymmetry) = (matrix.size(), matrix.asymmetry());
+        // Exact arithmetic would need at most `size`.
+        let limit = max_iterations.unwrap_or(1000 + 20 * size as u64);
+
+        let started = Instant::now();
+        let (mut x, mut b) = (vec![0.0; size], vec![1.0; size]);
+        let (mut iterations, mut restarts, mut fruitless, mut best) = (0, 0, 0, 1.0);
+        // The recurrence's residual drifts from the true one, so each round solves for what the last left over.
+        loop {
+            let aim = if restarts == 0 { TOLERANCE } else { TOLERANCE / 4.0 };
+            system.iteration().start(stream, &b, aim * aim * size as f64)?;
+            let (mut lowest, mut lowest_at) = (f64::INFINITY, 0);
+            let (progress, trouble) = loop {
+                stream.replay(graph)?;
+                let progress = system.iteration().progress(stream)?;
+                let estimate = (progress.residual_squared / size as f64).sqrt();
+                if estimate < lowest / 2.0 {
+                    (lowest, lowest_at) = (estimate, progress.iterations);
                 }
-                State::Running if iterations + progress.iterations >= limit => {
-                    break (progress, Some(Trouble::Limit));
+                let stalled =
+                    asymmetry.is_some() && progress.iterations - lowest_at >= PATIENCE_WITHOUT_SYMMETRY;
+                match progress.state {
+                    State::Converged => break (progress, None),
+                    State::BrokeDown => break (progress, Some(Trouble::Indefinite)),
+                    State::Running if estimate > DIVERGED || stalled => {
+                        break (progress, Some(Trouble::Indefinite));
+                    }
+                    State::Running if iterations + progress.iterations >= limit => {
+                        break (progress, Some(Trouble::Limit));
+                    }
+                    State::Running => {}
                 }
-                State::Running => {}
+            };
+            iterations += progress.iterations;
+            x.iter_mut().zip(system.correction(stream)?).for_each(|(x, correction)| *x += correction);
+            b = matrix.residual(&x);
+            let residual = relative_norm(&b);
+            if residual <= TOLERANCE {
+                return Ok(Solution { x, iterations, restarts, residual, time: started.elapsed() });
             }
-        };
-        iterations += progress.iterations;
-        x.iter_mut().zip(stream.download(&iteration.x)?).for_each(|(x, correction)| *x += correction);
-        b = matrix.residual(&x);
-        let residual = relative_norm(&b);
-        if residual <= TOLERANCE {
-            return Ok(Solution { x, iterations, restarts, residual, time: started.elapsed() });
-        }
 
-        let gained = residual < best / 2.0;
-        (best, fruitless) = (residual.min(best), fruitless + u32::from(!gained));
-        let trouble = match trouble {
-            // Drift can also cause a breakdown, so a round that gained something earns another.
-            Some(Trouble::Indefinite) if gained => None,
-            None if fruitless > FRUITLESS_RESTARTS || !residual.is_finite() => Some(Trouble::Rounding),
-            trouble => trouble,
-        };
-        if let Some(trouble) = trouble {
-            bail!(
-                "conjugate gradients did not converge: the relative residual is {residual:.2e} after {iterations} \
+            let gained = residual < best / 2.0;
+            (best, fruitless) = (residual.min(best), fruitless + u32::from(!gained));
+            let trouble = match trouble {
+                // Drift can also cause a breakdown, so a round that gained something earns another.
+                Some(Trouble::Indefinite) if gained => None,
+                None if fruitless > FRUITLESS_RESTARTS || !residual.is_finite() => Some(Trouble::Rounding),
+                trouble => trouble,
+            };
+            if let Some(trouble) = trouble {
+                bail!(
+                    "conjugate gradients did not converge: the relative residual is {residual:.2e} after {iterations} \
                  iterations, and must reach {TOLERANCE:e}; {}",
-                trouble.explain(matrix, asymmetry)
-            );
+                    trouble.explain(matrix, asymmetry)
+                );
+            }
+            restarts += 1;
         }
-        restarts += 1;
     }
 }
 
@@ -124,7 +166,7 @@ impl Trouble {
 }
 
 /// The diagonal of a definite matrix has one sign and no zero, which the preconditioner relies on.
-pub fn check_diagonal(matrix: &Matrix) -> Result<()> {
+fn check_diagonal(matrix: &Matrix) -> Result<()> {
     const NEED: &str = "conjugate gradients cannot converge, because the matrix is not positive definite";
     let first = matrix.get(0, 0);
     for row in 0..matrix.size() {

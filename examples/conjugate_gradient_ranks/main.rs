@@ -38,7 +38,6 @@ use clap::Parser;
 use twinlane::{Communicator, CommunicatorOptions, Device};
 
 use self::input::Input;
-use self::shard::Solver;
 
 /// The variables in which launchers give a process its rank.
 const LAUNCHED: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
@@ -83,9 +82,9 @@ fn run(options: &Options) -> Result<()> {
     out.map_or(Ok(()), |out| output::check(out, options.input.matrix.as_deref()))?;
     let (_, matrix) = options.input.load()?;
 
-    let mut solver = Solver::new(&comm, &matrix)?;
+    let mut solver = shard::solver(&comm, &matrix)?;
     for round in 0..options.repeat {
-        let solution = solver.solve()?;
+        let solution = solver.solve(None)?;
         if round == 0 {
             let (rank, size, gpu) = (comm.rank(), comm.size(), comm.device());
             _ = writeln!(

@@ -8,8 +8,7 @@ use clap::Parser;
 use twinlane::{Communicator, Simulator, SimulatorOptions};
 
 use crate::matrix::Matrix;
-use crate::shard::Solver;
-use crate::{Options, run, solve};
+use crate::{Options, run, shard, solve};
 
 #[test]
 fn any_number_of_ranks_gets_the_answer_of_one() {
@@ -23,7 +22,7 @@ fn any_number_of_ranks_gets_the_answer_of_one() {
             for comm in Communicator::for_devices(&devices).unwrap() {
                 let (matrix, alone) = (&matrix, &alone);
                 scope.spawn(move || {
-                    let shared = Solver::new(&comm, matrix).unwrap().solve().unwrap();
+                    let shared = shard::solver(&comm, matrix).unwrap().solve(None).unwrap();
                     assert_eq!((shared.iterations, shared.x.len()), (alone.iterations, alone.x.len()));
                     assert!(shared.x.iter().zip(&alone.x).all(|(a, b)| (a - b).abs() <= 1e-10 * b.abs()));
                 });
