@@ -41,9 +41,6 @@ struct Options {
     /// Use tiny sizes, which check the results and say nothing of speed. The simulator always does.
     #[arg(long)]
     quick: bool,
-    /// Leave cudarc out. The row `alloc` has no other baseline.
-    #[arg(long)]
-    no_cudarc: bool,
     /// Measure nothing, and draw the figures that `--json` saved.
     #[arg(long, value_name = "OUT.svg", conflicts_with_all = ["rows", "json", "list"])]
     chart: Option<PathBuf>,
@@ -87,11 +84,11 @@ fn run(options: &Options) -> Result<()> {
         return rows::collectives::be_rank(&bench, row);
     }
     let (mut report, mut failed) = (Report::begin(&bench, options.json), Vec::new());
-    bench.with_cudarc = bench.is_cuda() && !options.no_cudarc;
+    bench.with_cudarc = bench.is_cuda();
     let first = rows.iter().filter(|row| row.needs_a_fresh_context());
     let mut fresh: HashMap<_, _> = first.map(|row| (row.name, attempt(row, &bench))).collect();
     for row in rows {
-        bench.with_cudarc = bench.is_cuda() && !options.no_cudarc;
+        bench.with_cudarc = bench.is_cuda();
         // A failure may be cudarc's alone, so the row gets a second chance without it.
         loop {
             match attempt(row, &bench).and_then(|later| combine(fresh.remove(row.name), later)) {

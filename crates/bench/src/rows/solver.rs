@@ -1,6 +1,7 @@
 //! The conjugate-gradient example's iteration: replayed, against its kernels launched one by one.
 
 mod textbook;
+mod traffic;
 
 use std::sync::Arc;
 
@@ -124,7 +125,12 @@ pub fn solver(bench: &Bench) -> Result<Vec<Figure>> {
         Ok(time)
     })?;
     let times = each(times, iterations);
-    let extra = times.get(main_sides).map(|&time| Figure::time(&[time, times[1]]).extra("no_overlap"));
+    let mut extra = Vec::new();
+    if let Some(&time) = times.get(main_sides) {
+        let traffic = traffic::measure(bench, &stream, &mut state, iterations)?;
+        let figure = |(time, name)| Figure::time(&[time, times[1]]).extra(name);
+        extra.extend([(time, "no_overlap"), (traffic, "traffic")].map(figure));
+    }
     let fused = Figure::time(&times[..main_sides]).note("the example's two kernels an iteration".into());
     Ok([fused, textbook::measure(bench, &matrix, iterations)?].into_iter().chain(extra).collect())
 }
