@@ -165,6 +165,9 @@ fn a_warm_allocation_and_free_make_no_driver_call() {
 
 #[test]
 fn a_warm_allocation_and_free_leave_the_hosts_heap_alone() {
+    if crate::support::backend() == twinlane::BackendKind::Sim {
+        skip!("the simulator queues the poisoning of each new buffer");
+    }
     let rig = Rig::new();
     let [stream] = rig.streams();
     let round = || drop([100, MIB, 100].map(|size| stream.alloc::<u8>(size).unwrap()));

@@ -50,19 +50,20 @@ impl Device {
     /// Allocates zeroed pinned memory, from a cache. Every device of this backend can use it.
     #[track_caller]
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
-        let bytes = bytes_of::<T>(len)?;
-        let memory = Allocation::pinned(self, bytes, Location::caller())?;
-        HostAccess::<u8>::new(Region::first(&memory, bytes), Mode::Overwrite)?.slice_mut().fill(0);
-        Ok(PinnedBuffer { memory, bytes, element: PhantomData })
+        self.pinned_with(len, bytemuck::fill_zeroes)
     }
 
     /// Like [`pinned`](Self::pinned), holding a copy of `data`.
     #[track_caller]
     pub fn pinned_from<T: Pod>(&self, data: &[T]) -> Result<PinnedBuffer<T>> {
-        let bytes = bytes_of::<T>(data.len())?;
+        self.pinned_with(data.len(), |elements| elements.copy_from_slice(data))
+    }
+
+    #[track_caller]
+    fn pinned_with<T: Pod>(&self, len: usize, fill: impl FnOnce(&mut [T])) -> Result<PinnedBuffer<T>> {
+        let bytes = bytes_of::<T>(len)?;
         let memory = Allocation::pinned(self, bytes, Location::caller())?;
-        let whole = Region::first(&memory, bytes);
-        HostAccess::new(whole, Mode::Overwrite)?.slice_mut().copy_from_slice(data);
+        fill(HostAccess::new(Region::first(&memory, bytes), Mode::Overwrite)?.slice_mut());
         Ok(PinnedBuffer { memory, bytes, element: PhantomData })
     }
 }

@@ -8,7 +8,7 @@ use twinlane_backend::Result;
 
 use super::dag::{NodeId, Nodes, make_room};
 use crate::buffer::{Allocation, Place, Spot};
-use crate::order::{Mode, RangeMap, Span, Uses, stale};
+use crate::order::{Mode, RangeMap, Uses, stale};
 
 type Operand<'a> = Place<&'a Arc<Allocation>>;
 
@@ -53,19 +53,15 @@ impl Footprint {
     }
 
     /// The nodes that a use of this range must follow.
-    #[inline]
+    #[inline(always)]
     pub fn hazards(
         &self,
         memory: &Allocation,
         range: &Range<u64>,
         write: bool,
     ) -> impl Iterator<Item = NodeId> {
-        self.uses(memory, range).iter().flat_map(move |span| span.value.hazards(write)).copied()
-    }
-
-    #[inline(always)]
-    pub fn uses(&self, memory: &Allocation, range: &Range<u64>) -> &[Span<Uses<Nodes>>] {
-        self.find(memory).map_or(&[][..], |root| root.uses.overlapping(range))
+        let spans = self.find(memory).map_or(&[][..], |root| root.uses.overlapping(range));
+        spans.iter().flat_map(move |span| span.value.hazards(write)).copied()
     }
 
     /// The tenants whose data the capture has so far left in a place, each with its part of that.

@@ -193,9 +193,9 @@ impl Recorder {
             }
         }
         for place in places.filter(|place| !place.range.is_empty()) {
-            for span in self.footprint.uses(place.root, &place.range) {
-                span.value.hazards(place.mode.writes()).iter().for_each(|&node| parents.add(node));
-            }
+            self.footprint
+                .hazards(place.root, &place.range, place.mode.writes())
+                .for_each(|node| parents.add(node));
         }
         parents
     }

@@ -27,16 +27,19 @@ pub(super) struct Slot {
     pub element: Element,
     /// Its value, or if that is larger, where it starts among the words.
     pub word: u64,
-    /// All that it points at has been declared.
-    pub declared: bool,
     /// Equal for arguments that a signature cannot tell apart, but for their alignment.
     pub form: u64,
 }
 
 /// The form of a [`Declared`] argument, which is checked in full every time.
-pub(super) const NO_FORM: u64 = u64::MAX;
+const DECLARED: u64 = u64::MAX;
 
 impl Slot {
+    /// Whether all that it points at has been declared.
+    pub fn is_declared(&self) -> bool {
+        self.form == DECLARED
+    }
+
     #[inline]
     pub fn size(&self) -> u32 {
         match self.passed {
@@ -114,7 +117,7 @@ impl<'a> Args<'a> {
         };
         let scalar = element.scalar.map_or(0, |scalar| 1 + scalar as u64);
         let form = u64::from(element.size) << 16 | scalar << 8 | way;
-        self.slots.push(Slot { passed, element, word, declared: false, form });
+        self.slots.push(Slot { passed, element, word, form });
     }
 
     #[inline(always)]
@@ -301,7 +304,7 @@ impl<'a, A: Arg<'a>> Declared<'a, A> {
 impl<'a, A: Arg<'a>> Push<'a> for Declared<'a, A> {
     fn push_to(self, args: &mut Args<'a>) {
         self.arg.push_to(args);
-        args.slots.last_mut().into_iter().for_each(|slot| (slot.declared, slot.form) = (true, NO_FORM));
+        args.slots.last_mut().into_iter().for_each(|slot| slot.form = DECLARED);
         args.uses.extend(self.reaches.iter().map(AnyView::used));
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn check(kernel: &KernelInfo, args: &Args<'_>, max_bytes: usize) -> R
                 kernel.name
             );
         }
-        return Ok(args.slots.iter().any(|slot| unseen_struct(slot) && !slot.declared));
+        return Ok(args.slots.iter().any(|slot| unseen_struct(slot) && !slot.is_declared()));
     };
     if parameters.len() != args.slots.len() {
         bail!(
@@ -91,7 +91,7 @@ pub(super) fn check(kernel: &KernelInfo, args: &Args<'_>, max_bytes: usize) -> R
             }
             (ParameterKind::Pointer { .. }, Passed::Null) => (true, false),
             (ParameterKind::Pointer { .. }, Passed::Number) => {
-                (slot.declared && slot.element.scalar == Some(Scalar::U64), false)
+                (slot.is_declared() && slot.element.scalar == Some(Scalar::U64), false)
             }
             (ParameterKind::Unknown, _) => (slot.size() == parameter.size, unseen_struct(slot)),
             _ => (false, false),
@@ -99,7 +99,7 @@ pub(super) fn check(kernel: &KernelInfo, args: &Args<'_>, max_bytes: usize) -> R
         if !fits {
             return Err(mismatch(kernel, at, parameter, slot, args));
         }
-        undeclared |= hides && !slot.declared;
+        undeclared |= hides && !slot.is_declared();
     }
     Ok(undeclared)
 }

@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use twinlane_backend::Result;
 use twinlane_compile::ParameterKind;
 
-use super::args::{Args, NO_FORM, Passed, Slot};
+use super::args::{Args, Passed, Slot};
 use super::grid::{Bounds, Grid};
 use super::module::KernelState;
 use super::{FEW_ARGUMENTS, Queued};
@@ -33,7 +33,7 @@ pub(super) struct Precedent {
 impl Precedent {
     /// From arguments that have passed the checks.
     pub fn new(kernel: &KernelState, args: &Args<'_>) -> Option<Self> {
-        if args.slots.len() > FEW_ARGUMENTS || args.slots.iter().any(|slot| slot.form == NO_FORM) {
+        if args.slots.len() > FEW_ARGUMENTS || args.slots.iter().any(Slot::is_declared) {
             return None;
         }
         let misaligned = |at: usize| match kernel.info.parameters.as_ref().map(|all| all[at].kind) {

@@ -4,7 +4,7 @@ use twinlane_backend::Result;
 
 use super::Order;
 use super::contents::{self, Origins};
-use super::record::Touch;
+use super::record::{Touch, note_hazards};
 use super::uses::Clock;
 
 /// While this lives, queueing a conflicting operation is an error. Forgetting it keeps that so.
@@ -27,9 +27,7 @@ impl Order {
                 );
             }
             let record = touch.record.state(&mut state.key);
-            for span in record.uses.overlapping(&touch.range) {
-                span.value.hazards(write).iter().for_each(|&stamp| hazards.note(stamp));
-            }
+            note_hazards(&mut hazards, record.uses.overlapping(&touch.range), write);
             let rare = record.rare();
             for claim in rare.claims.iter().filter(|claim| claim.conflicts(&touch.range, write)) {
                 state.standings.all[claim.standing].last.into_iter().for_each(|last| hazards.note(last));

@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub(crate) use contents::{Origin, Source, stale};
 pub(crate) use host::HostUse;
 pub(crate) use lane::{Lane, Lanes, Mark};
-pub(crate) use ranges::{RangeMap, Span};
+pub(crate) use ranges::RangeMap;
 pub(crate) use record::{Mode, Record, Touch};
 pub(crate) use standing::StandingId;
 use twinlane_backend::{Error, RawStream, Result};

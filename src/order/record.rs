@@ -108,8 +108,13 @@ impl Record {
 /// What a write of all these spans must come after.
 pub(super) fn last_uses(spans: &[Span<Uses<Clock>>]) -> Clock {
     let mut clock = Clock::default();
-    spans.iter().flat_map(|span| span.value.hazards(true)).for_each(|&stamp| clock.note(stamp));
+    note_hazards(&mut clock, spans, true);
     clock
+}
+
+/// Adds what a use of all these spans must come after.
+pub(super) fn note_hazards(clock: &mut Clock, spans: &[Span<Uses<Clock>>], write: bool) {
+    spans.iter().flat_map(|span| span.value.hazards(write)).for_each(|&stamp| clock.note(stamp));
 }
 
 pub(super) struct RecordState {

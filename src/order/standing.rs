@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use super::ranges::RangeMap;
-use super::record::{Claim, Crossing, Key, Record, Touch};
+use super::record::{Claim, Crossing, Key, Record, Touch, note_hazards};
 use super::uses::{Clock, Stamp, Uses};
 
 /// A graph's place among its family's standings.
@@ -46,9 +46,7 @@ impl Standings {
         let mut claimed = HashMap::<*const Record, (&Record, RangeMap<bool>)>::new();
         for touch in touches {
             let (state, write) = (touch.record.state(key), touch.mode.writes());
-            for span in state.uses.overlapping(&touch.range) {
-                span.value.hazards(write).iter().for_each(|&stamp| standing.pending.note(stamp));
-            }
+            note_hazards(&mut standing.pending, state.uses.overlapping(&touch.range), write);
             let conflicting = state.rare().claims.iter().filter(|claim| claim.conflicts(&touch.range, write));
             standing.rivals.extend(conflicting.map(|claim| claim.standing));
             let (_, ranges) = claimed.entry(touch.record).or_insert((touch.record, RangeMap::default()));
