@@ -142,14 +142,13 @@ impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
         match &mut self.backing {
-            Backing::Device(id) => self.device.0.memory.free(*id, self.record.take_last_uses()),
-            Backing::Pinned(id) => self.device.0.pinned.free(*id, self.record.take_last_uses()),
+            Backing::Device(id) => self.device.0.memory.free(*id, self.record.last_uses()),
+            Backing::Pinned(id) => self.device.0.pinned.free(*id, self.record.last_uses()),
             Backing::Pool(_) => {}
             Backing::Imported(import) => import.release(&self.device),
-            Backing::Resource(release) => release
-                .take()
-                .into_iter()
-                .for_each(|release| release(&self.device, self.record.take_last_uses())),
+            Backing::Resource(release) => {
+                release.take().into_iter().for_each(|release| release(&self.device, self.record.last_uses()))
+            }
         }
     }
 }

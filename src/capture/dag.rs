@@ -5,6 +5,9 @@
 //! the clock, chains take turns at a slot and some ancestors go unrecognized, which leaves a redundant edge
 //! and never a missing or a false one.
 
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use twinlane_backend::RawNode;
 
@@ -48,7 +51,7 @@ pub(super) struct Reach([NodeId; SLOTS]);
 /// One operation, as a drawing of the graph shows it.
 #[derive(Clone)]
 pub(crate) struct Sketch {
-    pub name: Box<str>,
+    pub name: Arc<str>,
     pub parents: Nodes,
 }
 
@@ -69,6 +72,7 @@ pub(super) struct Node {
 pub(super) struct Dag {
     nodes: Vec<Node>,
     reaches: Vec<Reach>,
+    names: FxHashSet<Arc<str>>,
     /// The last node of the chain in each slot.
     tails: [NodeId; SLOTS],
 }
@@ -80,6 +84,15 @@ impl Dag {
 
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id as usize - 1]
+    }
+
+    /// One copy serves all the nodes of a name.
+    pub fn name(&mut self, name: &str) -> Arc<str> {
+        self.names.get(name).cloned().unwrap_or_else(|| {
+            let name = Arc::<str>::from(name);
+            self.names.insert(name.clone());
+            name
+        })
     }
 
     pub fn reaches(&self, reach: &Reach, id: NodeId) -> bool {

@@ -252,7 +252,8 @@ impl Recorder {
         self.failure = self.device.driver().check(queued).err();
         self.failure.clone().map_or(Ok(()), Err)?;
 
-        let node = self.dag.add(Sketch { name: op.name.into(), parents }, reach, &self.tail, op.overlappable);
+        let sketch = Sketch { name: self.dag.name(op.name), parents };
+        let node = self.dag.add(sketch, reach, &self.tail, op.overlappable);
         // The footprint keeps one allocation for each record, and imports share theirs.
         for place in touched.clone().filter(|place| place.root.is_imported()) {
             self.held.push(place.root.clone());

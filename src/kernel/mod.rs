@@ -74,7 +74,7 @@ impl Stream {
             && kernel.device() == self.device()
             && let Ok(Route::Eager(eager)) = self.route()
             // SAFETY: the caller's.
-            && let Some(result) = unsafe { precedent.launch(eager, &kernel.0, grid, args) }
+            && let Some(result) = unsafe { precedent.launch(eager, (kernel.0.function, kernel.0.module_use()), grid, args) }
         {
             return result;
         }
@@ -120,7 +120,7 @@ impl Stream {
         };
 
         if state.precedent.get().is_none()
-            && let Some(precedent) = Precedent::new(state, args)
+            && let Some(precedent) = Precedent::new(device, &state.info, &state.limits, args)
         {
             _ = state.precedent.set(precedent);
         }

@@ -8,14 +8,14 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use twinlane_backend::Result;
-use twinlane_compile::ParameterKind;
+use twinlane_backend::{FunctionInfo, RawFunction, Result};
+use twinlane_compile::{KernelInfo, ParameterKind};
 
 use super::args::{Args, Passed, Slot};
 use super::grid::{Bounds, Grid};
-use super::module::KernelState;
 use super::{FEW_ARGUMENTS, Queued};
 use crate::buffer::Use;
+use crate::device::Device;
 use crate::order::Extras;
 use crate::stream::Eager;
 
@@ -32,18 +32,18 @@ pub(super) struct Precedent {
 
 impl Precedent {
     /// From arguments that have passed the checks.
-    pub fn new(kernel: &KernelState, args: &Args<'_>) -> Option<Self> {
+    pub fn new(device: &Device, info: &KernelInfo, limits: &FunctionInfo, args: &Args<'_>) -> Option<Self> {
         if args.slots.len() > FEW_ARGUMENTS || args.slots.iter().any(Slot::is_declared) {
             return None;
         }
-        let misaligned = |at: usize| match kernel.info.parameters.as_ref().map(|all| all[at].kind) {
+        let misaligned = |at: usize| match info.parameters.as_ref().map(|all| all[at].kind) {
             Some(ParameterKind::Pointer { align, .. }) => u64::from(align.max(1) - 1),
             _ => 0,
         };
         let accept = |(at, slot): (usize, &Slot)| Accepted { form: slot.form, misaligned: misaligned(at) };
         Some(Self {
             arguments: args.slots.iter().enumerate().map(accept).collect(),
-            bounds: Bounds::new(&kernel.code.resource.device, &kernel.limits)?,
+            bounds: Bounds::new(device, limits)?,
         })
     }
 
@@ -53,12 +53,12 @@ impl Precedent {
     ///
     /// As for [`Stream::launch`](crate::Stream::launch).
     #[inline(always)]
-    pub unsafe fn launch(
+    pub unsafe fn launch<'a>(
         &self,
         eager: Eager<'_>,
-        kernel: &KernelState,
+        (function, module): (RawFunction, Use<'a>),
         grid: &Grid,
-        args: &mut Args<'_>,
+        args: &mut Args<'a>,
     ) -> Option<Result<()>> {
         let (slots, words, uses) = (&mut args.slots[..], &args.words[..], &args.uses[..]);
         let shape = self.bounds.admit(grid).filter(|_| slots.len() == self.arguments.len())?;
@@ -82,11 +82,19 @@ impl Precedent {
         }
         // SAFETY: the loop wrote every value.
         let values = unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), values.len()) };
-        let queued = Queued { function: kernel.function, shape, slots, values, overlap: false };
-        let (memory, module) = (uses.iter().map(Use::own_touch), kernel.module_use().own_touch());
-        let touches = memory.clone().chain(std::iter::once(module));
+        let queued = Queued { function, shape, slots, values, overlap: false };
+        args.uses.push(module);
+        let uses = &args.uses[..];
+        let (memory, touches) =
+            (uses[..uses.len() - 1].iter().map(Use::own_touch), uses.iter().map(Use::own_touch));
         // SAFETY: the launch is like a checked one and is ordered, and the caller vouches for the kernel.
-        let queue = |stream| unsafe { queued.send(eager.device, stream, memory) };
-        Some(eager.device.order().submit(eager.lane, touches, Extras::default(), queue).map(drop))
+        let stamp = eager.device.order().submit(
+            eager.lane,
+            touches,
+            Extras::default(),
+            #[inline(always)]
+            |stream| unsafe { queued.send(eager.device, stream, memory) },
+        );
+        Some(stamp.map(drop))
     }
 }

@@ -106,7 +106,7 @@ impl Machine {
     fn borrow(&self, lane: LaneId, segments: usize) -> Result<()> {
         let (id, mut memory) = self.allocate(lane, segments)?;
         self.submit(lane, &[(&memory, true)])?;
-        self.allocator.free(id, memory.record.take_last_uses());
+        self.allocator.free(id, memory.record.last_uses());
         Ok(())
     }
 }

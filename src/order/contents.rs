@@ -80,7 +80,7 @@ impl Undo<'_> {
 #[inline]
 pub(super) fn matter_to(key: &mut Key, touch: &Touch<'_>) -> bool {
     touch.tenant != 0
-        || touch.record.state(key).rare.as_ref().is_some_and(|rare| {
+        || touch.record.rare(key).is_some_and(|rare| {
             !rare.contents.spans().is_empty() || rare.host_readers > 0 || rare.host_writers > 0
         })
 }
@@ -97,7 +97,7 @@ pub(crate) fn stale<T>() -> Result<T> {
 /// Checks that what is read is there, and returns what it depends on.
 pub(super) fn inspect(key: &mut Key, touch: &Touch<'_>, origins: &mut Origins) -> Result<()> {
     let mut whole = true;
-    match &touch.record.state(key).rare {
+    match touch.record.rare(key) {
         None => whole = touch.tenant == 0,
         Some(rare) => rare.contents.visit(&touch.range, |_, contents| {
             whole &= contents.map_or(0, |contents| contents.tenant) == touch.tenant;
@@ -116,7 +116,7 @@ pub(super) fn flow<'a>(
     let mut origins = Origins::default();
     own_origins.iter().for_each(|origin| origins.note(origin));
     for touch in touches.clone() {
-        if let Some(rare) = &touch.record.state(key).rare
+        if let Some(rare) = touch.record.rare(key)
             && (rare.host_writers > 0 || (rare.host_readers > 0 && touch.mode.writes()))
         {
             bail!(
@@ -131,11 +131,11 @@ pub(super) fn flow<'a>(
     let mut undo = Undo::default();
     for touch in touches.filter(|touch| touch.mode.writes()) {
         let new = Contents { tenant: touch.tenant, origins: origins.clone() };
-        let (state, plain) = (touch.record.state(key), Contents::default());
-        if state.no_contents || (state.rare.is_none() && new == plain) {
+        let plain = Contents::default();
+        if touch.record.no_contents || (touch.record.rare(key).is_none() && new == plain) {
             continue;
         }
-        let (map, before) = (&mut state.rare().contents, undo.0.len());
+        let (map, before) = (&mut touch.record.state(key).rare().contents, undo.0.len());
         map.visit(&touch.range, |part, old| {
             let old = old.unwrap_or(&plain);
             if *old != new {

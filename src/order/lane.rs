@@ -84,11 +84,21 @@ impl Lane {
     }
 
     /// Records a mark for `stamp`, which is the latest operation on the driver's stream or an earlier one.
-    pub(super) fn mark(&self, stamp: Stamp, timing: bool) -> Result<Arc<Mark>> {
-        self.push_mark(&mut self.marks.lock(), stamp, timing)
+    pub(super) fn mark<R>(
+        &self,
+        stamp: Stamp,
+        timing: bool,
+        take: impl FnOnce(&Arc<Mark>) -> R,
+    ) -> Result<R> {
+        self.push_mark(&mut self.marks.lock(), stamp, timing).map(take)
     }
 
-    fn push_mark(&self, marks: &mut VecDeque<Arc<Mark>>, stamp: Stamp, timing: bool) -> Result<Arc<Mark>> {
+    fn push_mark<'a>(
+        &self,
+        marks: &'a mut VecDeque<Arc<Mark>>,
+        stamp: Stamp,
+        timing: bool,
+    ) -> Result<&'a Arc<Mark>> {
         let is_spare = |oldest: &Arc<Mark>| marks.len() >= KEPT_MARKS || self.is_known_done(oldest.stamp);
         let mut spare = if marks.front().is_some_and(is_spare) { marks.pop_front() } else { None };
         // Somebody who still holds a mark would, if it were recorded again, wait for later work.
@@ -105,8 +115,8 @@ impl Lane {
         };
         // SAFETY: the event is of this device, and lanes never capture.
         self.driver.check(unsafe { self.driver.record_event(mark.event, self.raw()) })?;
-        marks.push_back(mark.clone());
-        Ok(mark)
+        marks.push_back(mark);
+        Ok(&marks[marks.len() - 1])
     }
 
     /// The earliest mark at or after `stamp`, recorded now if need be. `None` if it is known to be done.
@@ -121,7 +131,7 @@ impl Lane {
         let exact = marks.back().filter(|newest| newest.stamp == stamp);
         match exact.or_else(|| marks.get(marks.partition_point(|mark| mark.stamp.seq() < stamp.seq()))) {
             Some(mark) => Ok(Some(mark.clone())),
-            None => self.push_mark(&mut marks, self.last(), false).map(Some),
+            None => self.push_mark(&mut marks, self.last(), false).cloned().map(Some),
         }
     }
 

@@ -13,6 +13,7 @@
 mod contents;
 mod host;
 mod lane;
+mod plain;
 mod ranges;
 mod record;
 mod standing;
@@ -72,13 +73,20 @@ struct Registered<'a> {
 
 impl<'a> Registered<'a> {
     /// Notes a hazard, and says whether it costs a wait.
-    #[inline]
+    #[inline(never)]
     fn follow(&mut self, hazard: Stamp) -> bool {
         let waits = hazard.lane() != self.lane.id && !self.queue.seen.covers(hazard);
         if waits {
             self.waits.note(hazard);
         }
         waits
+    }
+
+    #[inline(always)]
+    fn note_plainly(&mut self, key: &mut Key, touch: &Touch<'_>) -> bool {
+        let mark = touch.note_plainly(key, self.stamp, |hazard| self.follow(hazard));
+        self.mark |= mark == Some(true);
+        mark.is_some()
     }
 
     #[inline(always)]
@@ -91,7 +99,7 @@ impl<'a> Registered<'a> {
     #[inline(never)]
     fn mark_now(&self) {
         // A foreign stream cannot be marked later.
-        if self.lane.mark(self.stamp, false).is_err()
+        if self.lane.mark(self.stamp, false, |_| ()).is_err()
             && self.lane.foreign
             && let Err(error) = self.lane.synchronize_through(self.stamp)
         {
@@ -154,9 +162,9 @@ impl Order {
     }
 
     /// A record for memory that these operations of its earlier owners may still be using.
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, range: Range<u64>, inherited: Clock) -> Record {
-        Record::new(self.key, RangeMap::single(range, Uses { write: inherited, reads: Clock::default() }))
+        Record::new(self.key, range, inherited)
     }
 
     /// The last uses of one range of a record that others still use.
@@ -176,25 +184,27 @@ impl Order {
         let mut op = Registered::begin(lane, extras.mark);
         let mut undo = None;
         {
-            let state = &mut *self.state.lock();
-            // A local note only moves a stamp on along its own lane, so it may stand if the rest is refused.
-            let (mut rest, mut first) = (touches.clone(), None);
-            for touch in rest.by_ref() {
-                let record = touch.record.state(&mut state.key);
-                let is_plain = touch.tenant == 0 && record.rare.is_none();
-                match is_plain.then(|| record.note_if_local(op.stamp, &touch)).flatten() {
-                    Some(mark) => op.mark |= mark,
-                    None => {
-                        first = Some(touch);
-                        break;
+            let mut state = self.state.lock();
+            let (mut noted, mut is_done) = (0, extras.origins.is_empty());
+            for touch in touches.clone() {
+                if touch.tenant != 0 || !op.note_plainly(&mut state.key, &touch) {
+                    is_done = false;
+                    break;
+                }
+                noted += 1;
+            }
+            if !is_done {
+                match self.register_rest(&mut state, &mut op, touches, noted, extras) {
+                    Ok(changes) => undo = changes,
+                    // Some records already name the operation in place of its hazards.
+                    Err(refusal) => {
+                        drop(state);
+                        return op.queue_waits(&self.lanes).and(Err(refusal));
                     }
                 }
             }
-            if first.is_some() || !extras.origins.is_empty() {
-                undo = self.register_rest(state, &mut op, touches, first.into_iter().chain(rest), extras)?;
-            }
         }
-        self.finish(op, undo, queue)
+        self.finish(&mut op, undo, queue)
     }
 
     /// Checks the contents of all of an operation's memory, and registers the touches that are left.
@@ -204,10 +214,10 @@ impl Order {
         state: &mut State,
         op: &mut Registered<'_>,
         all: impl Iterator<Item = Touch<'a>> + Clone,
-        rest: impl Iterator<Item = Touch<'a>> + Clone,
+        noted: usize,
         extras: Extras<'_>,
     ) -> Result<Option<Undo<'a>>> {
-        let mut undo = None;
+        let (rest, mut undo) = (all.clone().skip(noted), None);
         if !extras.origins.is_empty() || rest.clone().any(|touch| contents::matter_to(&mut state.key, &touch))
         {
             let undo = undo.insert(contents::flow(&mut state.key, all, extras.origins)?);
@@ -220,13 +230,10 @@ impl Order {
     }
 
     fn register(&self, state: &mut State, op: &mut Registered<'_>, touch: &Touch<'_>) {
-        let (record, write, mut crossed) = (touch.record.state(&mut state.key), touch.mode.writes(), false);
-        if record.rare.as_ref().is_none_or(|rare| rare.claims.is_empty())
-            && let Some(mark) = record.note_if_local(op.stamp, touch)
-        {
-            op.mark |= mark;
+        if op.note_plainly(&mut state.key, touch) {
             return;
         }
+        let (record, write, mut crossed) = (touch.record.state(&mut state.key), touch.mode.writes(), false);
         record.uses.update(&touch.range, |uses| {
             uses.hazards(write).iter().for_each(|&hazard| crossed |= op.follow(hazard));
             uses.note(op.stamp, write);
@@ -238,14 +245,14 @@ impl Order {
                 standing.pending.note(op.stamp);
             }
         }
-        op.mark |= record.crossing.wants_mark(crossed);
         record.bound(|stamp| self.lanes.is_known_done(stamp));
+        op.mark |= touch.record.settle(&mut state.key, crossed);
     }
 
     #[inline(always)]
     fn finish(
         &self,
-        mut op: Registered<'_>,
+        op: &mut Registered<'_>,
         undo: Option<Undo<'_>>,
         queue: impl FnOnce(RawStream) -> Result<()>,
     ) -> Result<Stamp> {
@@ -253,9 +260,10 @@ impl Order {
         if result.is_ok() {
             result = queue(op.lane.raw());
         }
-        match result {
-            Ok(()) => Ok(op.stamp),
-            Err(error) => self.take_back(op.lane, undo, error),
+        match (result, undo) {
+            (Ok(()), None) => Ok(op.stamp),
+            (Ok(()), Some(_stands)) => Ok(op.stamp),
+            (Err(error), undo) => self.take_back(op.lane, undo, error),
         }
     }
 
@@ -272,7 +280,7 @@ impl Order {
     /// Marks the present end of a lane, foreign work on its stream included.
     pub fn mark(&self, lane: &Lane, timing: bool) -> Result<Arc<Mark>> {
         let mut op = Registered::begin(lane, false);
-        let mark = lane.mark(op.stamp, timing)?;
+        let mark = lane.mark(op.stamp, timing, Arc::clone)?;
         op.mark = false;
         Ok(mark)
     }
@@ -322,6 +330,6 @@ impl Order {
             let crossed = hazards.fold(false, |crossed, hazard| op.follow(hazard) | crossed);
             op.mark |= all[id.0].crossing.wants_mark(crossed);
         }
-        self.finish(op, undo, queue)
+        self.finish(&mut op, undo, queue)
     }
 }

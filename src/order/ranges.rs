@@ -70,15 +70,9 @@ impl<V: Clone + Default + PartialEq> RangeMap<V> {
         }
     }
 
-    /// Its value, if it has just one span.
-    #[inline]
-    pub fn sole_value(&mut self) -> Option<&mut V> {
-        if let [only] = &mut self.spans[..] { Some(&mut only.value) } else { None }
-    }
-
     /// The value of `range`, if the map is just that one span.
     #[inline]
-    pub fn only(&mut self, range: &Range<u64>) -> Option<&mut V> {
+    fn only(&mut self, range: &Range<u64>) -> Option<&mut V> {
         match &mut self.spans[..] {
             [only] if only.start == range.start && only.end == range.end => Some(&mut only.value),
             _ => None,

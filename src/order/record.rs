@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::contents::Contents;
+use super::plain::Plain;
 use super::ranges::{RangeMap, Span};
 use super::uses::{Clock, Stamp, Uses};
 use crate::sync::UnsafeCell;
@@ -58,50 +59,95 @@ impl Key {
 /// per buffer and a free takes none at all.
 pub(crate) struct Record {
     key: u32,
-    state: UnsafeCell<RecordState>,
+    /// It is of something that orders work but holds no data of its own.
+    pub(super) no_contents: bool,
+    forms: UnsafeCell<Forms>,
+}
+
+struct Forms {
+    plain: Plain,
+    crossing: Crossing,
+    /// Made when first needed. Its uses count only while the plain form is unused.
+    full: Option<Box<RecordState>>,
 }
 
 // SAFETY: the state is reached only through `&mut self` or the one `&mut Key`.
 unsafe impl Sync for Record {}
 
 impl Record {
-    #[inline]
-    pub(super) fn new(key: u32, uses: RangeMap<Uses<Clock>>) -> Self {
+    #[inline(always)]
+    pub(super) fn new(key: u32, range: Range<u64>, inherited: Clock) -> Self {
+        let (plain, full) = match Plain::new(range.clone(), &inherited, &Clock::default()) {
+            Some(plain) => (plain, None),
+            None => (Plain::UNUSED, Some(RecordState::inheriting(range, inherited))),
+        };
         Self {
             key,
-            state: UnsafeCell::new(RecordState {
-                uses,
-                crossing: Crossing::default(),
-                sweep_at: 0,
-                no_contents: false,
-                rare: None,
-            }),
+            no_contents: false,
+            forms: UnsafeCell::new(Forms { plain, crossing: Crossing::default(), full }),
         }
     }
 
-    #[inline]
-    pub(super) fn state<'a>(&'a self, key: &'a mut Key) -> &'a mut RecordState {
+    #[inline(always)]
+    fn forms<'a>(&'a self, key: &'a mut Key) -> &'a mut Forms {
         assert!(self.key == key.0, "memory is used only with streams of its own family");
         // SAFETY: there is one key of this id, and it stays borrowed as long as the state.
-        unsafe { &mut *self.state.get() }
+        unsafe { &mut *self.forms.get() }
     }
 
-    /// Makes this the record of something that orders work but holds no data of its own.
-    pub fn without_contents(mut self) -> Self {
-        self.state.get_mut().no_contents = true;
-        self
+    /// Its long form, which it keeps until [`settle`](Self::settle).
+    #[inline]
+    pub(super) fn state<'a>(&'a self, key: &'a mut Key) -> &'a mut RecordState {
+        let Forms { plain, full, .. } = self.forms(key);
+        let full = full.get_or_insert_default();
+        if plain.is_used() {
+            full.uses = std::mem::replace(plain, Plain::UNUSED).spread();
+        }
+        full
+    }
+
+    #[inline]
+    pub(super) fn rare<'a>(&'a self, key: &'a mut Key) -> Option<&'a Rare> {
+        self.forms(key).full.as_ref()?.rare.as_deref()
+    }
+
+    /// Ends a use that was noted in the long form. Says whether it wants a mark.
+    pub(super) fn settle(&self, key: &mut Key, crossed: bool) -> bool {
+        let Forms { plain, crossing, full } = self.forms(key);
+        if let Some(RecordState { uses, rare: None, .. }) = full.as_deref()
+            && let [Span { start, end, value }] = uses.spans()
+        {
+            *plain = Plain::new(*start..*end, &value.write, &value.reads).unwrap_or(Plain::UNUSED);
+        }
+        crossing.wants_mark(crossed)
+    }
+
+    pub fn without_contents(self) -> Self {
+        Self { no_contents: true, ..self }
     }
 
     /// What the memory's next owner must come after.
     #[inline(always)]
-    pub fn take_last_uses(&mut self) -> Clock {
-        let uses = &mut self.state.get_mut().uses;
-        match uses.sole_value() {
-            Some(Uses { write, reads }) => {
-                std::mem::take(if reads.stamps().is_empty() { write } else { reads })
-            }
-            None => last_uses(uses.spans()),
+    pub fn last_uses(&mut self) -> Clock {
+        match self.forms.get_mut() {
+            Forms { plain, full: Some(full), .. } if !plain.is_used() => last_uses(full.uses.spans()),
+            Forms { plain, .. } => plain.last_uses(),
         }
+    }
+}
+
+impl Touch<'_> {
+    /// Notes it in its record's [`Plain`] form, if that will do. Says whether it wants a mark.
+    #[inline(always)]
+    pub(super) fn note_plainly(
+        &self,
+        key: &mut Key,
+        stamp: Stamp,
+        follow: impl FnMut(Stamp) -> bool,
+    ) -> Option<bool> {
+        let Forms { plain, crossing, .. } = self.record.forms(key);
+        let crossed = plain.note(&self.range, stamp, self.mode.writes(), follow)?;
+        Some(crossing.wants_mark(crossed))
     }
 }
 
@@ -117,12 +163,11 @@ pub(super) fn note_hazards(clock: &mut Clock, spans: &[Span<Uses<Clock>>], write
     spans.iter().flat_map(|span| span.value.hazards(write)).for_each(|&stamp| clock.note(stamp));
 }
 
+#[derive(Default)]
 pub(super) struct RecordState {
     pub uses: RangeMap<Uses<Clock>>,
-    pub crossing: Crossing,
     /// How many spans the last sweep left, doubled.
     sweep_at: u32,
-    pub no_contents: bool,
     pub rare: Option<Box<Rare>>,
 }
 
@@ -155,11 +200,12 @@ impl RecordState {
         self.rare.get_or_insert_default()
     }
 
-    /// Notes a use of the whole, if that is sure to need no wait. Says whether it wants a mark.
-    #[inline(always)]
-    pub fn note_if_local(&mut self, stamp: Stamp, touch: &Touch<'_>) -> Option<bool> {
-        let is_noted = self.uses.only(&touch.range)?.note_if_local(stamp, touch.mode.writes());
-        is_noted.then(|| self.crossing.wants_mark(false))
+    #[cold]
+    fn inheriting(range: Range<u64>, write: Clock) -> Box<Self> {
+        Box::new(Self {
+            uses: RangeMap::single(range, Uses { write, reads: Clock::default() }),
+            ..Self::default()
+        })
     }
 
     /// Keeps a buffer that is written piece by piece, such as a KV cache, from slowing every later use.
@@ -189,8 +235,8 @@ impl RecordState {
 #[derive(Default)]
 pub(super) struct Crossing {
     run: u16,
-    last_run: u16,
     credit: u16,
+    last_run: u16,
 }
 
 impl Crossing {
@@ -198,6 +244,9 @@ impl Crossing {
 
     #[inline]
     pub fn wants_mark(&mut self, crossed: bool) -> bool {
+        if !crossed && (self.run, self.credit) == (Self::LONGEST_RUN, 0) {
+            return false;
+        }
         if crossed {
             self.credit = 2 * self.run.max(self.last_run) + 2;
             self.last_run = std::mem::take(&mut self.run);

@@ -14,8 +14,8 @@ impl Stamp {
     const SEQ_BITS: u32 = 48;
 
     #[inline]
-    pub fn new(lane: LaneId, seq: u64) -> Self {
-        Self((u64::from(lane) << Self::SEQ_BITS) + seq)
+    pub const fn new(lane: LaneId, seq: u64) -> Self {
+        Self(((lane as u64) << Self::SEQ_BITS) + seq)
     }
 
     #[inline]
@@ -34,6 +34,11 @@ impl Stamp {
 pub(crate) struct Clock(SmallVec<[Stamp; 2]>);
 
 impl Clock {
+    #[inline(always)]
+    pub fn of(stamp: Stamp) -> Self {
+        Self(SmallVec::from_buf_and_len([stamp; 2], 1))
+    }
+
     #[inline]
     pub fn stamps(&self) -> &[Stamp] {
         &self.0
@@ -134,25 +139,6 @@ impl<S: Steps> Uses<S> {
 }
 
 impl Uses<Clock> {
-    /// Does what [`note`](Self::note) does, if the use is sure to have no hazard on another stream.
-    #[inline(always)]
-    pub fn note_if_local(&mut self, stamp: Stamp, write: bool) -> bool {
-        let is_ours = |old: &Stamp| old.lane() == stamp.lane();
-        match (&mut self.write.0[..], &mut self.reads.0[..], write) {
-            // The last read has waited for the write.
-            (_, [read], false) if is_ours(read) => *read = stamp,
-            ([], [], true) => self.write.0.push(stamp),
-            ([last], [], true) if is_ours(last) => *last = stamp,
-            ([last], [], false) if is_ours(last) => self.reads.0.push(stamp),
-            ([last], [read], true) if is_ours(read) => {
-                *last = stamp;
-                self.reads.0.pop();
-            }
-            _ => return false,
-        }
-        true
-    }
-
     /// Takes in uses that may be earlier or later than those here.
     pub fn absorb(&mut self, other: &Self) {
         if !self.reads.0.is_empty() || !other.reads.0.is_empty() {

@@ -6,6 +6,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use twinlane_backend::{
     Address, Backend, Capabilities, Collective, Direction, ErrorKind, FunctionInfo, Gemm, HostFn, Launch,
@@ -16,7 +17,7 @@ use twinlane_cuda_sys::driver::*;
 use twinlane_cuda_sys::nvtx::Nvtx;
 use twinlane_loader::ffi;
 
-use crate::call::{aside, call, queue};
+use crate::call::{aside, call, hasten, queue};
 use crate::device::Device;
 use crate::{blas, graph, module};
 
@@ -122,11 +123,11 @@ impl Backend for Device {
     }
 
     unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
-        queue!(self, cuEventRecord(event.0 as _, stream.0 as _)).check()
+        hasten!(self, stream.0 as _, cuEventRecord(event.0 as _, stream.0 as _)).check()
     }
 
     unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
-        queue!(self, cuStreamWaitEvent(stream.0 as _, event.0 as _, 0)).check()
+        hasten!(self, stream.0 as _, cuStreamWaitEvent(stream.0 as _, event.0 as _, 0)).check()
     }
 
     unsafe fn query_event(&self, event: RawEvent) -> Result<bool> {
@@ -194,8 +195,9 @@ impl Backend for Device {
         let (function, stream) = (launch.function.0 as CUfunction, stream.0 as CUstream);
         let values = ffi::list(launch.values);
         if !launch.overlap {
-            return queue!(
+            return hasten!(
                 self,
+                stream,
                 cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_memory, stream, values, null_mut())
             )
             .check();
@@ -251,13 +253,19 @@ impl Backend for Device {
     }
 
     unsafe fn begin_capture(&self, stream: RawStream) -> Result<()> {
-        queue!(self, cuStreamBeginCapture_v2(stream.0 as _, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)).check()
+        queue!(self, cuStreamBeginCapture_v2(stream.0 as _, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)).check()?;
+        self.captures.fetch_add(1, Relaxed);
+        Ok(())
     }
 
     unsafe fn end_capture(&self, stream: RawStream) -> Result<RawGraph> {
         let mut graph = null_mut();
-        queue!(self, cuStreamEndCapture(stream.0 as _, &mut graph)).check()?;
-        Ok(RawGraph(graph as usize))
+        let status = queue!(self, cuStreamEndCapture(stream.0 as _, &mut graph));
+        // That is the answer if the capture never began.
+        if status.code != CUDA_ERROR_ILLEGAL_STATE {
+            self.captures.fetch_sub(1, Relaxed);
+        }
+        status.check().map(|()| RawGraph(graph as usize))
     }
 
     unsafe fn capture_tail(&self, stream: RawStream, nodes: &mut Vec<RawNode>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Calling the driver from a thread whose state other libraries own as much as we do.
 
 use std::ptr::null_mut;
+use std::sync::atomic::Ordering;
 
 use twinlane_cuda_sys::driver::*;
 use twinlane_loader::ffi::Relaxed;
@@ -28,6 +29,19 @@ macro_rules! queue {
     };
 }
 
+/// Like `queue`, for the calls of every launch: asking which context is current costs a hundredth of one.
+///
+/// A stream other than the null stream has a context of its own, so with another one current such a call either
+/// acts on the right one or fails and does nothing. Only then is the question asked.
+macro_rules! hasten {
+    ($device:expr, $stream:expr, $($call:tt)+) => {
+        match $device.may_hasten($stream).then(|| $crate::call::call!($device.driver, $($call)+)) {
+            Some(status) if status.code == CUDA_SUCCESS => status,
+            _ => $crate::call::queue!($device, $($call)+),
+        }
+    };
+}
+
 /// Calls a driver function in the device's context, so that it disturbs no capture.
 macro_rules! aside {
     ($device:expr, $($call:tt)+) => {
@@ -41,12 +55,22 @@ macro_rules! aside {
     };
 }
 
-pub(crate) use {aside, call, queue};
+pub(crate) use {aside, call, hasten, queue};
 
 /// While it lives, the device's context is current. A context that it displaced comes back after it.
 pub(crate) struct Entered(Option<&'static Driver>);
 
 impl Device {
+    /// Not during a capture, which a failed call could invalidate, nor once threads switch between contexts.
+    #[inline]
+    pub(crate) fn may_hasten(&self, stream: CUstream) -> bool {
+        /// The null stream, and the handles of the legacy and the per-thread stream.
+        const IMPLICIT: usize = 2;
+        stream.addr() > IMPLICIT
+            && self.captures.load(Ordering::Relaxed) == 0
+            && !self.displaces.load(Ordering::Relaxed)
+    }
+
     #[inline]
     pub(crate) fn enter(&self) -> Result<Entered, Status> {
         let mut current = null_mut();
@@ -58,6 +82,9 @@ impl Device {
     fn switch(&self, from: CUcontext) -> Result<Entered, Status> {
         // A thread with no context keeps the primary one, as under the CUDA runtime, so later calls are fast.
         let keep = from.is_null() && !self.separate;
+        if !keep && !self.displaces.load(Ordering::Relaxed) {
+            self.displaces.store(true, Ordering::Relaxed);
+        }
         // SAFETY: the context lives as long as the device.
         let status = unsafe {
             match keep {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
 use twinlane_backend::{Capabilities, Context, Properties, RawContext, RawExec, Result};
@@ -21,6 +22,10 @@ pub(crate) struct Device {
     pub capabilities: Capabilities,
     pub compute_major: u32,
     pub high_priority: i32,
+    /// How many captures are open.
+    pub captures: AtomicU32,
+    /// Whether a call has ever had to put another context aside.
+    pub displaces: AtomicBool,
     /// Held while a kernel's limit of shared memory is raised.
     pub shared_memory_limit: Mutex<()>,
     pub overlapped_edges: Mutex<HashMap<RawExec, Edges>>,
@@ -53,6 +58,8 @@ impl Device {
             capabilities,
             compute_major,
             high_priority: 0,
+            captures: AtomicU32::new(0),
+            displaces: AtomicBool::new(false),
             shared_memory_limit: Mutex::default(),
             overlapped_edges: Mutex::default(),
             blas: Mutex::default(),

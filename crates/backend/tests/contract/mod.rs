@@ -85,6 +85,30 @@ device_tests! {
         assert_eq!((before, crate::current()), (other.gpu.context(), other.gpu.context()));
     }
 
+    fn the_first_calls_after_a_foreign_switch_or_on_a_new_thread_are_ordered(rig) {
+        unsafe extern "C" fn pause(_: *mut c_void) {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        let Some(other) = Rig::second() else { return };
+        let (data, [add, scale]) = (rig.upload(&[1; 4]), ["add", "scale"].map(|name| rig.kernel(name)));
+        let (slow, event) = (rig.gpu.create_stream(Priority::Normal).unwrap(), rig.gpu.create_event(false).unwrap());
+        let finish = |switch: bool| {
+            if switch {
+                other.gpu.make_current().unwrap();
+            }
+            rig.gpu.record_event(event, slow).unwrap();
+            rig.gpu.wait_event(rig.stream, event).unwrap();
+            rig.launch(rig.stream, scale, data, 10);
+            assert!(!switch || crate::current() == other.gpu.context());
+        };
+        for (switch, expected) in [(false, 30), (true, 320)] {
+            rig.gpu.launch_host(slow, pause, std::ptr::null_mut()).unwrap();
+            rig.launch(slow, add, data, 2);
+            std::thread::scope(|scope| _ = scope.spawn(|| finish(switch)));
+            assert_eq!(rig.download::<[i32; 4]>(data), [expected; 4]);
+        }
+    }
+
     fn a_captured_peer_copy_runs_at_replay_and_not_before(rig) {
         let Some(other) = Rig::second() else { return };
         let (here, there, back) = (rig.upload(&[5u32]), other.upload(&[0u32]), rig.upload(&[0u32]));

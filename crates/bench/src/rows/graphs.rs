@@ -103,7 +103,7 @@ pub fn capture(bench: &Bench) -> Result<Vec<Figure>> {
             sides.push(shaped(bench, &plan, edges, overlap)?);
         }
     }
-    let times = medians(bench, 7, sides.len(), |side| {
+    let times = medians(bench, 21, sides.len(), |side| {
         sides[side].destroy_graph();
         seconds(1, || sides[side].capture())
     })?;
