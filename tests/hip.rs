@@ -4,7 +4,7 @@
 use std::thread;
 use std::time::Duration;
 
-use twinlane::{BackendKind, CompileOptions, Device, ErrorKind, Grid, Priority};
+use twinlane::{BackendKind, CompileOptions, Device, ErrorKind, Grid, Priority, Stream};
 
 use crate::support::{Rig, assert_all, assert_error, backend, child};
 
@@ -167,7 +167,7 @@ fn empty_graphs_can_be_put_inside_another() {
     let rig = Rig::new();
     let [stream] = rig.streams();
     let (mut x, (empty, ())) = (stream.zeros::<u32>(8).unwrap(), rig.gpu().capture(|_| Ok(())).unwrap());
-    let body = |stream: &twinlane::Stream| {
+    let body = |stream: &Stream| {
         rig.bump(stream, &mut x, 1)?;
         (0..3).try_for_each(|_| stream.replay(&empty))?;
         rig.bump(stream, &mut x, 2)
@@ -192,4 +192,55 @@ fn no_callback_is_still_running_when_the_process_exits() {
         let (status, output) = child::wait(process, Duration::from_secs(60));
         assert!(status.is_some_and(|status| status.success()), "{role}: {status:?}:\n{output}");
     }
+}
+
+/// HIP 7.2 crashes launching a graph with eight others inside it.
+#[test]
+fn a_graph_can_hold_many_others_at_several_depths() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let mut x = stream.zeros::<u32>(8).unwrap();
+    let (mut graph, mut sum) = (rig.gpu().capture(|stream| rig.bump(stream, &mut x, 1)).unwrap().0, 1);
+    for copies in [9, 1, 3] {
+        let round = |stream: &Stream| {
+            (0..copies).try_for_each(|_| rig.bump(stream, &mut x, 100).and_then(|()| stream.replay(&graph)))
+        };
+        (graph, sum) = (rig.gpu().capture(round).unwrap().0, copies * (100 + sum));
+        stream.fill(&mut x, 0).and_then(|()| stream.replay(&graph)).unwrap();
+        assert_all(&stream, &x, sum);
+    }
+}
+
+/// HIP recurses once for each node of a chain.
+#[test]
+fn a_long_graph_can_be_made_on_a_small_stack() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let mut x = stream.zeros::<u32>(8).unwrap();
+    let capture = || rig.gpu().capture(|stream| (0..8000).try_for_each(|_| rig.bump(stream, &mut x, 1)));
+    let small = thread::Builder::new().stack_size(512 << 10);
+    let captured = thread::scope(|scope| small.spawn_scoped(scope, capture).unwrap().join().unwrap());
+    stream.replay(&captured.unwrap().0).unwrap();
+    assert_all(&stream, &x, 8000);
+}
+
+/// The lanes give HIP 128 hardware queues, and by default it has four.
+#[test]
+fn branches_that_wait_hold_up_no_other_stream() {
+    if child::role().is_none() {
+        let _turn = crate::support::take_turn();
+        let process = child::command("few queues").env("GPU_MAX_HW_QUEUES", "4").spawn().unwrap();
+        let (status, output) = child::wait(process, Duration::from_secs(120));
+        return assert!(status.is_some_and(|status| status.success()), "{status:?}:\n{output}");
+    }
+    let rig = Rig::new();
+    let [held, other] = rig.streams();
+    let (mut x, mut buffers) =
+        (other.zeros::<u32>(8).unwrap(), [(); 4].map(|()| held.zeros::<u32>(8).unwrap()));
+    let wide = |stream: &Stream| buffers.iter_mut().try_for_each(|buffer| rig.bump(stream, buffer, 1));
+    let (graph, ()) = rig.gpu().capture(wide).unwrap();
+    held.replay(&graph).and(held.synchronize()).unwrap();
+    assert_all(&other, &x, 0);
+    let _gate = rig.gate(&held);
+    held.replay(&graph).and(rig.bump(&other, &mut x, 1)).and(other.synchronize()).unwrap();
 }

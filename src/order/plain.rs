@@ -126,8 +126,8 @@ mod tests {
                 prop_assert!(followed.iter().all(|hazard| hazards.contains(hazard) && hazard.lane() != lane));
                 followed.into_iter().chain([stamp]).for_each(|hazard| seen.note(hazard));
                 prop_assert!(hazards.into_iter().all(|hazard| seen.covers(hazard)));
-                prop_assert_eq!(&short.spread().spans()[0].value, &long);
-                let last_uses = short.last_uses();
+                let (spread, last_uses) = (short.spread(), short.last_uses());
+                prop_assert_eq!(&spread.spans()[0].value, &long);
                 prop_assert_eq!(last_uses.stamps(), long.hazards(true));
             }
         }

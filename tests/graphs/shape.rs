@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use twinlane::{Declared, Grid};
 
 use super::*;
+use crate::support::random::{Rng, for_seeds};
 
 #[test]
 fn operations_get_only_the_edges_that_their_reads_and_writes_need() {
@@ -204,4 +205,33 @@ fn a_graph_on_a_branch_of_another_waits_and_is_waited_for() {
     });
     assert_all(&stream, &y, 11);
     assert_all(&stream, &sum, 1101);
+}
+
+#[test]
+fn wide_random_graphs_with_others_inside_them_equal_the_model() {
+    for_seeds(40, |seed| {
+        let (rig, mut rng) = (Rig::new(), Rng(seed));
+        let ([stream], mix) = (rig.streams(), rig.kernel(rig.gpu(), "mix"));
+        let (mut model, mut buffers) = ([0u32; 24], [(); 24].map(|()| stream.zeros::<u32>(1).unwrap()));
+        let mut step = |stream: &Stream, (to, from, salt, rounds): (usize, usize, u32, u32)| {
+            let [to, from] = buffers.get_disjoint_mut([to, from]).unwrap();
+            // SAFETY: the kernel stays below 1.
+            unsafe { stream.launch(&mix, Grid::cover(1), (to, &*from, salt, rounds, 1u32)) }
+        };
+        let mut steps = Vec::new();
+        for salt in 1..=24 {
+            let (to, is_nested) = (rng.below(24), rng.below(3) == 0);
+            let it = (to, (to + 1 + rng.below(23)) % 24, salt, *rng.pick(&[0, 0, 200_000]));
+            model[to] =
+                model[to].wrapping_mul(3).wrapping_add(model[it.1].wrapping_mul(31)).wrapping_add(salt);
+            steps.push((it, is_nested.then(|| rig.gpu().capture(|stream| step(stream, it)).unwrap().0)));
+        }
+        let all = |stream: &Stream| {
+            steps.iter().try_for_each(|(it, inner)| {
+                inner.as_ref().map_or_else(|| step(stream, *it), |inner| stream.replay(inner))
+            })
+        };
+        stream.replay(&rig.gpu().capture(all).unwrap().0).unwrap();
+        assert_eq!(buffers.each_ref().map(|buffer| stream.download(buffer).unwrap()[0]), model);
+    });
 }

@@ -88,12 +88,7 @@ impl Backend for Device {
     }
 
     fn create_stream(&self, priority: Priority) -> Result<RawStream> {
-        let (mut stream, level) =
-            (null_mut(), if priority == Priority::High { self.high_priority } else { 0 });
-        // SAFETY: the pointer is to a local.
-        unsafe { aside!(self, hipStreamCreateWithPriority(&mut stream, hipStreamNonBlocking, level)) }
-            .check()?;
-        Ok(RawStream(stream as usize))
+        self.create_stream_at(if priority == Priority::High { self.priorities[1] } else { 0 })
     }
 
     unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinlane_backend::{Backend, Capabilities, Properties, RawExec, RawModule, Result};
+use twinlane_backend::{Backend, Capabilities, Properties, RawExec, RawModule, RawStream, Result};
 use twinlane_hip_sys::runtime::*;
 use twinlane_loader::ffi::{self, Image};
 
@@ -32,7 +32,8 @@ pub(crate) struct Device {
     pub properties: Properties,
     pub capabilities: Capabilities,
     pub exec_release: ExecRelease,
-    pub high_priority: i32,
+    /// The least urgent level of a stream, and the most.
+    pub priorities: [i32; 2],
     /// Each module's image, which the runtime points into and does not copy.
     pub images: Mutex<HashMap<RawModule, Image>>,
     pub executables: Mutex<HashMap<RawExec, Arc<Executable>>>,
@@ -58,7 +59,7 @@ impl Device {
                 Some(..60_342_134) => ExecRelease::AtSynchronize,
                 _ => ExecRelease::WhenDone,
             },
-            high_priority: 0,
+            priorities: [0; 2],
             images: Mutex::default(),
             executables: Mutex::default(),
             crews: Crews::default(),
@@ -68,8 +69,16 @@ impl Device {
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: the pointers are to locals.
         unsafe { aside!(device, hipDeviceGetStreamPriorityRange(&mut least, &mut greatest)) }.check()?;
-        device.high_priority = greatest;
+        device.priorities = [least, greatest];
         Ok(device)
+    }
+
+    pub fn create_stream_at(&self, level: i32) -> Result<RawStream> {
+        let mut stream = std::ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { aside!(self, hipStreamCreateWithPriority(&mut stream, hipStreamNonBlocking, level)) }
+            .check()?;
+        Ok(RawStream(stream as usize))
     }
 }
 

@@ -1633,6 +1633,7 @@ twinlane_loader::table! {
             to: *const hipGraphNode_t,
             numDependencies: usize,
         ) -> hipError_t;
+        pub fn hipGraphChildGraphNodeGetGraph(node: hipGraphNode_t, pGraph: *mut hipGraph_t) -> hipError_t;
         pub fn hipStreamGetPriority(stream: hipStream_t, priority: *mut c_int) -> hipError_t;
         pub fn hipGraphDestroy(graph: hipGraph_t) -> hipError_t;
         pub fn hipGraphInstantiateWithFlags(

@@ -6,7 +6,8 @@ use twinlane_backend::{RawGraph, RawNode, RawStream, Result};
 use twinlane_hip_sys::runtime::*;
 use twinlane_loader::ffi;
 
-use super::cut::{Topology, cut};
+use super::cut::cut;
+use super::topology::Topology;
 use crate::call::{aside, queue, release};
 use crate::device::Device;
 use crate::status::Status;

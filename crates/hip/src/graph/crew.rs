@@ -2,12 +2,15 @@
 //!
 //! Each stream that launches such a graph has helpers of its own. A launch forks them from it and joins them back,
 //! so sharing them between its graphs orders nothing that was not ordered already.
+//!
+//! Streams of one priority share four hardware queues, and a helper that waits holds its queue up. So helpers have the
+//! lowest priority, which no other stream of ours has. Only those of an urgent stream are urgent too.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinlane_backend::{Backend, Priority, RawEvent, RawStream, Result};
+use twinlane_backend::{Backend, RawEvent, RawStream, Result};
 
 use super::plan::{MOST_PIECES, Piece};
 use crate::call::aside;
@@ -80,11 +83,8 @@ impl Crew {
         while self.helpers.len() < helpers {
             let mut level = 0;
             aside!(device, hipStreamGetPriority(stream.0 as _, &mut level)).check()?;
-            self.helpers.push(device.create_stream(if level < 0 {
-                Priority::High
-            } else {
-                Priority::Normal
-            })?);
+            let [least, greatest] = device.priorities;
+            self.helpers.push(device.create_stream_at(if level == greatest { greatest } else { least })?);
         }
         while self.events.len() <= MOST_PIECES {
             self.events.push(device.create_event(false)?);

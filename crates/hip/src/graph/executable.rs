@@ -4,19 +4,21 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinlane_backend::{Backend, RawEvent, RawExec, RawGraph, RawStream, Result};
+use twinlane_backend::{Backend, RawEvent, RawExec, RawGraph, RawStream, Result, error};
 use twinlane_hip_sys::runtime::*;
 
-use super::cut::{Topology, cut};
+use super::cut::cut;
 use super::plan::Piece;
+use super::topology;
 use crate::call::{aside, queue, release};
 use crate::device::{Device, ExecRelease};
 use crate::exit::exiting;
 
-/// What a [`RawExec`] names. That is the handle of its first piece.
+/// What a [`RawExec`] names. That is the handle of its first part.
 pub(crate) struct Executable {
     pieces: Vec<Piece>,
-    execs: Vec<RawExec>,
+    /// With their pieces, in order. A piece has one, unless it holds many other graphs.
+    execs: Vec<(usize, RawExec)>,
     /// Under [`ExecRelease::AtOnce`], an event after each launch that may be unfinished.
     launches: Mutex<Vec<RawEvent>>,
 }
@@ -25,18 +27,22 @@ fn find(device: &Device, exec: RawExec) -> Arc<Executable> {
     device.executables.lock()[&exec].clone()
 }
 
-pub(crate) unsafe fn instantiate(device: &Device, graph: RawGraph, auto_free: bool) -> Result<RawExec> {
-    let (pieces, chains) = cut(device, graph.0 as _, false)?;
-    let mut execs = Vec::new();
-    for chain in chains {
-        let flags = if auto_free && execs.is_empty() { hipGraphInstantiateFlagAutoFreeOnLaunch } else { 0 };
-        let mut exec = null_mut();
-        aside!(device, hipGraphInstantiateWithFlags(&mut exec, chain.graph, flags.into()))
-            .check()
-            .inspect_err(|_| _ = destroy_all(device, &execs))?;
-        execs.push(RawExec(exec as usize));
-    }
-    let name = execs[0];
+pub(crate) unsafe fn instantiate(device: &Device, graph: RawGraph, mut auto_free: bool) -> Result<RawExec> {
+    let ((pieces, chains), mut execs) = (cut(device, graph.0 as _, false)?, Vec::new());
+    let made = chains.into_iter().enumerate().try_for_each(|(piece, chain)| {
+        chain.unfold(&mut |graph, size| {
+            let exec = instantiate_chain(
+                device,
+                RawGraph(graph as usize),
+                size.nodes,
+                std::mem::take(&mut auto_free),
+            )?;
+            execs.push((piece, exec));
+            Ok(())
+        })
+    });
+    made.inspect_err(|_| _ = destroy_all(device, &execs))?;
+    let name = execs[0].1;
     device
         .executables
         .lock()
@@ -44,21 +50,46 @@ pub(crate) unsafe fn instantiate(device: &Device, graph: RawGraph, auto_free: bo
     Ok(name)
 }
 
+/// The runtime recurses once for each node, so a long chain gets a thread with a stack to match.
+unsafe fn instantiate_chain(
+    device: &Device,
+    graph: RawGraph,
+    nodes: usize,
+    auto_free: bool,
+) -> Result<RawExec> {
+    const FEW_NODES: usize = 500;
+    const STACK_PER_NODE: usize = 1024;
+    let instantiate = move || {
+        let (mut exec, flags) =
+            (null_mut(), if auto_free { hipGraphInstantiateFlagAutoFreeOnLaunch } else { 0 });
+        aside!(device, hipGraphInstantiateWithFlags(&mut exec, graph.0 as _, flags.into())).check()?;
+        Ok(RawExec(exec as usize))
+    };
+    if nodes <= FEW_NODES {
+        return instantiate();
+    }
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().stack_size((2 << 20) + nodes * STACK_PER_NODE);
+        let thread = builder.spawn_scoped(scope, instantiate).map_err(|cause| {
+            error!(OutOfMemory, "no thread could be started to instantiate {nodes} operations: {cause}")
+        })?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 pub(crate) unsafe fn update(device: &Device, exec: RawExec, graph: RawGraph) -> Result<bool> {
     // The runtime compares nothing of child graphs, and reads out of bounds if the new one is larger. And a launch
     // that is already queued would call a host node's new function.
-    for node in Topology::of(device, graph.0 as _)?.nodes {
-        let mut kind = hipGraphNodeTypeEmpty;
-        queue!(device, hipGraphNodeGetType(node.0 as _, &mut kind)).check()?;
-        if kind == hipGraphNodeTypeGraph || kind == hipGraphNodeTypeHost {
+    for node in topology::nodes(device, graph.0 as _)? {
+        if [hipGraphNodeTypeGraph, hipGraphNodeTypeHost].contains(&topology::kind(device, node)?) {
             return Ok(false);
         }
     }
     let (known, (pieces, chains)) = (find(device, exec), cut(device, graph.0 as _, false)?);
-    if known.pieces != pieces {
+    if known.pieces != pieces || known.execs.len() != chains.len() {
         return Ok(false);
     }
-    for (exec, chain) in known.execs.iter().zip(chains) {
+    for ((_, exec), chain) in known.execs.iter().zip(chains) {
         let status = aside!(device, hipGraphExecUpdate(exec.0 as _, chain.graph, &mut null_mut(), &mut 0));
         if status.code == hipErrorGraphExecUpdateFailure {
             return Ok(false);
@@ -71,7 +102,8 @@ pub(crate) unsafe fn update(device: &Device, exec: RawExec, graph: RawGraph) -> 
 pub(crate) unsafe fn launch(device: &Device, exec: RawExec, stream: RawStream) -> Result<()> {
     let known = find(device, exec);
     device.crews.run(device, stream, &known.pieces, |piece, lane| {
-        queue!(device, hipGraphLaunch(known.execs[piece].0 as _, lane.0 as _)).check()
+        let mut execs = known.execs.iter().filter(|entry| entry.0 == piece);
+        execs.try_for_each(|(_, exec)| queue!(device, hipGraphLaunch(exec.0 as _, lane.0 as _)).check())
     })?;
     if device.exec_release == ExecRelease::AtOnce {
         let (event, mut launches) = (marker(device, stream)?, known.launches.lock());
@@ -91,8 +123,8 @@ pub(crate) unsafe fn destroy(device: &Device, exec: RawExec) -> Result<()> {
     destroy_all(device, &known.execs)
 }
 
-unsafe fn destroy_all(device: &Device, execs: &[RawExec]) -> Result<()> {
-    execs.iter().try_for_each(|exec| release!(device, hipGraphExecDestroy(exec.0 as _)))
+unsafe fn destroy_all(device: &Device, execs: &[(usize, RawExec)]) -> Result<()> {
+    execs.iter().try_for_each(|(_, exec)| release!(device, hipGraphExecDestroy(exec.0 as _)))
 }
 
 /// Readies a stream for being destroyed. Under [`ExecRelease::AtSynchronize`] the next device synchronize would

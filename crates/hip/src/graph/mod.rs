@@ -15,3 +15,4 @@ pub(crate) mod crew;
 mod cut;
 pub(crate) mod executable;
 mod plan;
+mod topology;

@@ -105,7 +105,7 @@ pub const TABLES: &[Table] = &[
             hipStreamBeginCapture hipStreamEndCapture hipStreamIsCapturing hipStreamGetCaptureInfo_v2
             hipStreamUpdateCaptureDependencies hipGraphGetNodes hipGraphGetEdges hipGraphNodeGetType
             hipGraphAddChildGraphNode hipGraphClone hipGraphDestroyNode hipGraphAddDependencies
-            hipGraphRemoveDependencies hipStreamGetPriority
+            hipGraphRemoveDependencies hipGraphChildGraphNodeGetGraph hipStreamGetPriority
             hipGraphDestroy hipGraphInstantiateWithFlags hipGraphExecUpdate hipGraphLaunch hipGraphExecDestroy",
         optional: "",
         items: "hipStreamUpdateCaptureDependenciesFlags hipGraphInstantiateFlags hipStreamNonBlocking
