@@ -37,6 +37,12 @@ forbidden! {
     a_copy_cannot_change_the_element_type: "E0277", "",
         "stream.copy(&mut x, &stream.zeros::<u32>(1)?)?;",
         "stream.copy::<u32>(&mut x, &stream.zeros::<f32>(1)?)?;";
+    a_buffer_cannot_be_declared_a_view_of_another_type: "E0277", "#[derive(Clone, Copy)] struct Own([u8; 64]); unsafe impl Zeroable for Own {} unsafe impl Pod for Own {}",
+        "stream.download(&stream.zeros::<Own>(1)?)?;",
+        "impl AsView<Own> for Buffer<u8> {}";
+    a_shared_view_cannot_be_declared_writable: "E0277", "#[derive(Clone, Copy)] struct Own([u8; 64]); unsafe impl Zeroable for Own {} unsafe impl Pod for Own {}",
+        "stream.download(&stream.zeros::<Own>(1)?.view())?;",
+        "impl AsViewMut<Own> for View<'_, Own> {}";
     an_element_cannot_hold_a_reference: "E0277", "",
         "stream.upload(&[1u8])?;",
         "stream.upload(&[&1u8])?;";

@@ -13,15 +13,18 @@ use super::allocation::Region;
 use super::element::{Element, bytes_of};
 use crate::device::Device;
 
-/// Gives the runtime the memory behind a handle.
-pub(crate) trait Sealed {
+/// Gives the runtime the memory behind a handle. Without `T`, users could claim any handle for a type of their own.
+pub(crate) trait Sealed<T> {
     fn region(&self) -> Region<'_>;
 }
+
+/// A handle that nobody else reaches its memory through.
+pub(crate) trait Exclusive<T> {}
 
 /// Memory that an operation can read: a [`Buffer`](crate::Buffer), a [`PinnedBuffer`](crate::PinnedBuffer)
 /// or a view of one, also behind a reference or an `Arc`.
 #[expect(private_bounds, reason = "it is sealed, and the items that it inherits are not API")]
-pub trait AsView<T: Pod>: Sealed {
+pub trait AsView<T: Pod>: Sealed<T> {
     /// All of it.
     #[inline]
     fn view(&self) -> View<'_, T> {
@@ -30,7 +33,8 @@ pub trait AsView<T: Pod>: Sealed {
 }
 
 /// Memory that an operation can write.
-pub trait AsViewMut<T: Pod>: AsView<T> {
+#[expect(private_bounds, reason = "it is sealed")]
+pub trait AsViewMut<T: Pod>: AsView<T> + Exclusive<T> {
     /// All of it.
     #[inline]
     fn view_mut(&mut self) -> ViewMut<'_, T> {
@@ -40,7 +44,7 @@ pub trait AsViewMut<T: Pod>: AsView<T> {
 
 macro_rules! handles {
     ($($handle:ty),+) => {$(
-        impl<V: Sealed> Sealed for $handle {
+        impl<T, V: Sealed<T>> Sealed<T> for $handle {
             #[inline]
             fn region(&self) -> Region<'_> {
                 (**self).region()
@@ -52,6 +56,8 @@ macro_rules! handles {
 }
 
 handles!(&V, &mut V, Arc<V>);
+
+impl<T, V: Exclusive<T>> Exclusive<T> for &mut V {}
 
 impl<T: Pod, V: AsViewMut<T>> AsViewMut<T> for &mut V {}
 
@@ -163,7 +169,7 @@ macro_rules! readable {
             }
         }
 
-        impl<$($lifetime,)? T: Pod> $crate::buffer::view::Sealed for $type {
+        impl<$($lifetime,)? T: Pod> $crate::buffer::view::Sealed<T> for $type {
             #[inline]
             fn region(&self) -> Region<'_> {
                 self.raw_region()
@@ -214,6 +220,8 @@ macro_rules! writable {
                 Ok((0..region.bytes).step_by(step).map(chunk))
             }
         }
+
+        impl<$($lifetime,)? T: Pod> $crate::buffer::view::Exclusive<T> for $type {}
 
         impl<$($lifetime,)? T: Pod> AsViewMut<T> for $type {}
     };
