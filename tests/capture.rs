@@ -36,7 +36,7 @@ fn assert_capture_works(rig: &Rig) {
 fn waiting_and_eager_work_are_refused_and_leave_the_capture_sound() {
     let rig = Rig::new();
     let ([other], gpu) = (rig.streams(), rig.gpu());
-    let (mut x, host) = (other.zeros::<u32>(8).unwrap(), gpu.pinned::<u32>(8).unwrap());
+    let (mut x, mut host) = (other.zeros::<u32>(8).unwrap(), gpu.pinned::<u32>(8).unwrap());
     let (earlier, ()) = gpu.capture(|_| Ok(())).unwrap();
     let capture = gpu.capture(|stream| {
         rig.bump(stream, &mut x, 1)?;
@@ -45,6 +45,8 @@ fn waiting_and_eager_work_are_refused_and_leave_the_capture_sound() {
         assert_error(stream.is_idle(), ErrorKind::Capture, &[]);
         assert_error(stream.record_timed(), ErrorKind::Capture, &[]);
         assert_error(host.read(), ErrorKind::Capture, &["pinned"]);
+        assert_error(host.write(), ErrorKind::Capture, &["pinned"]);
+        assert_error(host.copy_from_slice(&[1; 8]), ErrorKind::Capture, &["pinned"]);
         assert_error(gpu.capture(|_| Ok(())), ErrorKind::Capture, &["already capturing"]);
         for eager in [
             gpu.synchronize(),

@@ -74,20 +74,25 @@ impl<T: Pod> PinnedBuffer<T> {
         Region::first(&self.memory, self.bytes)
     }
 
-    /// Waits for the work that writes it, and lends the elements.
-    pub fn read(&self) -> Result<PinnedRead<'_, T>> {
+    fn access(&self, mode: Mode) -> Result<HostAccess<'_, T>> {
         if thread::is_capturing() {
             bail!(
                 Capture,
-                "captured work has not run, so pinned memory cannot be read in a capture; read it after a replay"
+                "captured work has not run, so the host cannot use pinned memory in a capture; fill it before a \
+                 replay and read it after one, or `upload` the data"
             );
         }
-        HostAccess::new(self.raw_region(), Mode::Read).map(PinnedRead)
+        HostAccess::new(self.raw_region(), mode)
+    }
+
+    /// Waits for the work that writes it, and lends the elements.
+    pub fn read(&self) -> Result<PinnedRead<'_, T>> {
+        self.access(Mode::Read).map(PinnedRead)
     }
 
     /// Waits for all work that uses it, and lends the elements.
     pub fn write(&mut self) -> Result<PinnedWrite<'_, T>> {
-        HostAccess::new(self.raw_region(), Mode::Modify).map(PinnedWrite)
+        self.access(Mode::Modify).map(PinnedWrite)
     }
 
     /// Waits for all work that uses it, and replaces all the elements. Unlike [`write`](Self::write), this
@@ -96,7 +101,7 @@ impl<T: Pod> PinnedBuffer<T> {
         if data.len() != self.len() {
             bail!(InvalidArgument, "cannot copy {} elements into {}", data.len(), self.len());
         }
-        HostAccess::new(self.raw_region(), Mode::Overwrite)?.slice_mut().copy_from_slice(data);
+        self.access(Mode::Overwrite)?.slice_mut().copy_from_slice(data);
         Ok(())
     }
 }
