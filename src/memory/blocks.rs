@@ -229,10 +229,10 @@ impl Blocks {
         self.free.range(..(Home::Nowhere, false, 0, 0, 0))
     }
 
-    /// The work that may still use shelved blocks, and their size.
-    pub fn pending(&self) -> (Clock, usize) {
+    /// The work that may still use the shelved blocks of some homes, and their size.
+    pub fn pending(&self, counts: impl Fn(Home) -> bool) -> (Clock, usize) {
         let (mut clock, mut bytes) = (Clock::default(), 0);
-        for shelf in self.busy() {
+        for shelf in self.busy().filter(|shelf| counts(shelf.0)) {
             clock.merge(&self.all[shelf.4 as usize].uses);
             bytes += shelf.2;
         }

@@ -171,25 +171,25 @@ impl Allocator {
         if bytes > total { Err(self.out_of_memory(bytes, site)) } else { Ok(()) }
     }
 
-    /// Learns which cached blocks are no longer in use, and returns the work and bytes that remain.
-    fn settle(&self) -> Result<(Clock, usize)> {
+    /// Learns which cached blocks are no longer in use.
+    fn settle(&self) -> Result<()> {
         let (lanes, (pending, _)) = (&self.family.order.lanes, {
             let mut books = self.books.lock();
             books.blocks.unpark();
-            books.blocks.pending()
+            books.blocks.pending(|_| true)
         });
         lanes.poll_all(pending.stamps());
         self.driver.alive()?;
-        let mut books = self.books.lock();
-        books.blocks.settle(|stamp| lanes.is_known_done(stamp));
-        Ok(books.blocks.pending())
+        self.books.lock().blocks.settle(|stamp| lanes.is_known_done(stamp));
+        Ok(())
     }
 
-    /// Waits for transfers if the cached blocks that they still use have grown past `bytes`.
-    pub fn throttle(&self, bytes: usize) -> Result<()> {
+    /// Waits for a lane's transfers if the cached blocks that they still use have grown past `bytes`.
+    pub fn throttle(&self, lane: LaneId, bytes: usize) -> Result<()> {
         let stats = self.stats();
         if stats.reserved_bytes - stats.allocated_bytes > bytes {
-            let (pending, busy) = self.settle()?;
+            self.settle()?;
+            let (pending, busy) = self.books.lock().blocks.pending(|home| home == Home::Lane(lane));
             if busy > bytes {
                 self.family.order.lanes.wait(pending.stamps())?;
             }

@@ -17,7 +17,7 @@ use crate::order::{Extras, Mode};
 const CHUNK: usize = 2 << 20;
 /// Up to this size a transfer is one piece, and an upload does not wait for its stream.
 const ONE_PIECE: usize = 4 * CHUNK;
-/// An upload waits once this much staged data is queued.
+/// An upload waits once this much staged data is queued on its stream.
 const MOST_QUEUED: usize = 128 << 20;
 /// Smaller uploads never wait: a driver's queue fills up before they add up to much.
 const NEVER_WAITS: usize = 64 << 10;
@@ -65,7 +65,7 @@ impl Eager<'_> {
     fn upload_staged(self, dst: Region<'_>, data: &[u8]) -> Result<()> {
         let op = Op::named("upload");
         if data.len() > NEVER_WAITS {
-            self.device.0.pinned.throttle(MOST_QUEUED)?;
+            self.device.0.pinned.throttle(self.lane.id, MOST_QUEUED)?;
         }
         if data.len() <= ONE_PIECE {
             return self.upload_through(&self.stage(data.len())?, dst, data, op);

@@ -133,3 +133,17 @@ fn lengths_ranges_and_casts_that_do_not_fit_are_errors() {
     invalid(stream.copy(&mut shifted, &x.slice(..7).unwrap()), "copy through another buffer");
     assert_all(&stream, &x, 1);
 }
+
+#[test]
+fn an_upload_does_not_wait_for_another_streams_pinned_memory() {
+    let rig = Rig::new();
+    let [held, idle] = rig.streams();
+    let (host, mut x) = (rig.gpu().pinned::<u32>(130 * MIB / 4).unwrap(), held.zeros::<u32>(8).unwrap());
+    // A driver's first pinned segment of a size could wait for the device.
+    let data = vec![7u32; 25_000];
+    assert_all(&idle, &idle.upload(&data).unwrap(), 7);
+    let _gate = rig.gate(&held);
+    held.copy(&mut x, &host.slice(..8).unwrap()).unwrap();
+    drop(host);
+    assert_all(&idle, &idle.upload(&data).unwrap(), 7);
+}
