@@ -26,7 +26,7 @@ const JOB_NAMES: [&[&str]; 4] = [
 
 const ADDRESS: &str = "TWINLANE_COMM_ADDR";
 /// Far above any real job. It bounds what rank 0 keeps.
-const MOST_RANKS: usize = 1 << 20;
+pub(super) const MOST_RANKS: usize = 1 << 20;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Launch {

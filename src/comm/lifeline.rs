@@ -10,9 +10,19 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::farewell;
+
 /// A message is the number of a rank that is lost, or this: the sender has finished in good order.
 const GOODBYE: u32 = u32::MAX;
 const EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Leaving {
+    Closed,
+    /// With nothing unfinished, but so is one whose program is returning an error.
+    Dropped,
+    Failed,
+}
 
 struct Lifeline {
     /// They do not block. On rank 0 there is one for each other rank.
@@ -21,7 +31,8 @@ struct Lifeline {
     /// In the order that they were learnt of, so the first is the likeliest cause.
     lost: Vec<usize>,
     checked: Instant,
-    failed: bool,
+    /// The worst way in which a communicator of this process has left.
+    leaving: Leaving,
 }
 
 impl Lifeline {
@@ -46,23 +57,27 @@ impl Lifeline {
         for rank in news {
             if rank < self.size && !self.lost.contains(&rank) {
                 self.lost.push(rank);
-                self.tell(rank as u32, |listener| listener != 0);
+                tell(&mut self.sockets, rank as u32, |listener| listener != 0);
             }
         }
         self.checked = Instant::now();
     }
+}
 
-    fn tell(&mut self, message: u32, whom: impl Fn(usize) -> bool) {
-        let listeners = self.sockets.iter_mut().filter(|(rank, _)| whom(*rank));
-        listeners.for_each(|(_, socket)| _ = socket.write_all(&message.to_le_bytes()));
-    }
+fn tell(sockets: &mut [(usize, TcpStream)], message: u32, whom: impl Fn(usize) -> bool) {
+    let listeners = sockets.iter_mut().filter(|(rank, _)| whom(*rank));
+    listeners.for_each(|(_, socket)| _ = socket.write_all(&message.to_le_bytes()));
 }
 
 impl Drop for Lifeline {
     fn drop(&mut self) {
         self.check();
-        if !self.failed {
-            self.tell(GOODBYE, |_| true);
+        let mut sockets = std::mem::take(&mut self.sockets);
+        let mut say_goodbye = move || tell(&mut sockets, GOODBYE, |_| true);
+        match self.leaving {
+            Leaving::Closed => say_goodbye(),
+            Leaving::Dropped => farewell::unless_the_process_fails(Box::new(say_goodbye)),
+            Leaving::Failed => {}
         }
     }
 }
@@ -76,7 +91,8 @@ pub(super) struct Peers {
 
 impl Peers {
     pub fn new(size: usize, sockets: Vec<(usize, TcpStream)>) -> Self {
-        let lifeline = Lifeline { sockets, size, lost: Vec::new(), checked: Instant::now(), failed: false };
+        let lifeline =
+            Lifeline { sockets, size, lost: Vec::new(), checked: Instant::now(), leaving: Leaving::Closed };
         Self { lifeline: Arc::new(Mutex::new(lifeline)), ranks: (0..size).collect() }
     }
 
@@ -95,7 +111,8 @@ impl Peers {
     }
 
     /// The others hear of it when this process's last communicator of the job has left.
-    pub fn leave(self, in_good_order: bool) {
-        self.lifeline.lock().failed |= !in_good_order;
+    pub fn note(&self, leaving: Leaving) {
+        let worst = &mut self.lifeline.lock().leaving;
+        *worst = leaving.max(*worst);
     }
 }

@@ -13,6 +13,7 @@
 
 mod call;
 mod collectives;
+mod farewell;
 mod group;
 mod launcher;
 mod ledger;
@@ -34,6 +35,7 @@ pub use options::{CommunicatorId, CommunicatorOptions};
 pub use teardown::Teardown;
 use twinlane_backend::{Result, bail};
 
+use self::lifeline::Leaving;
 use self::member::{Ending, Member, Owner};
 use crate::device::Device;
 use crate::thread;
@@ -123,7 +125,9 @@ impl Communicator {
         self.member.end(Ending::Closed, format_args!("it was closed"));
         let teardown = teardown::wait(&self.owner);
         let state = self.member.ledger.state.lock();
-        state.end.as_ref().filter(|end| !end.wanted).map_or(Ok(()), |end| Err(end.error.clone()))?;
+        if state.end.as_ref().is_some_and(|end| !end.wanted) {
+            self.member.ledger.check(&state)?;
+        }
         if teardown == Teardown::Leaked {
             bail!(
                 Timeout,
@@ -137,6 +141,12 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
+        // One that was closed or aborted has left already, or is about to.
+        let is_open = self.member.ledger.state.lock().end.is_none();
+        if is_open {
+            let leaving = if std::thread::panicking() { Leaving::Failed } else { Leaving::Dropped };
+            self.member.peers.lock().iter().for_each(|peers| peers.note(leaving));
+        }
         teardown::linger(&self.member);
         let (member, owners) = (&self.member, Arc::strong_count(&self.owner));
         // Graphs that were dropped may still be with the reaper, and the process may be about to exit.

@@ -6,9 +6,9 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use twinlane_backend::{Error, ErrorKind, Link, Membership, Result, bail, error};
 
-use super::launcher::Launch;
+use super::launcher::{Launch, MOST_RANKS};
 use super::ledger::Ledger;
-use super::lifeline::Peers;
+use super::lifeline::{Leaving, Peers};
 use super::member::{Member, Owner};
 use super::members::Members;
 use super::{Communicator, CommunicatorId, CommunicatorOptions, rendezvous, teardown, watchdog};
@@ -93,7 +93,8 @@ impl Communicator {
     /// Makes a communicator for each `color` that ranks pass, with its ranks in order of `key` and then of their
     /// old rank. Every rank calls this, and waits; one with no color gets none.
     ///
-    /// The new communicator has this one's deadlines, and is otherwise independent of it.
+    /// It begins with two collectives of this communicator, so a rank that stays away has that aborted at its
+    /// [`timeout`](CommunicatorOptions::timeout). The new communicator has this one's deadlines, and is otherwise independent of it.
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
         const NONE: i64 = -1;
         let stream = self.device().current_stream();
@@ -132,7 +133,10 @@ impl Communicator {
         mut peers: Option<Peers>,
     ) -> Result<Self> {
         let Membership { rank, size, .. } = membership;
-        if rank >= size || i32::try_from(size).is_err() {
+        if size > MOST_RANKS {
+            bail!(InvalidArgument, "a communicator has at most {MOST_RANKS} ranks, not {size}");
+        }
+        if rank >= size {
             bail!(InvalidArgument, "there is no rank {rank} among {size} ranks, which count from 0");
         }
         thread::check_eager(device.driver())?;
@@ -147,7 +151,8 @@ impl Communicator {
             };
             Error::new(cause.kind(), format!("rank {rank} of {size} on {device} could not start: {cause}{advice}"))
         });
-        let link = link.inspect_err(|_| peers.take().into_iter().for_each(|peers| peers.leave(false)))?;
+        let link =
+            link.inspect_err(|_| peers.take().into_iter().for_each(|peers| peers.note(Leaving::Failed)))?;
         let member = Arc::new(Member {
             device: device.clone(),
             rank,

@@ -10,6 +10,7 @@ use parking_lot::MutexGuard;
 use twinlane_backend::{Error, ErrorKind, error};
 
 use super::ledger::{End, State};
+use super::lifeline::Leaving;
 use super::member::{Ending, Member};
 use super::members::Members;
 use super::{GRACE, teardown};
@@ -19,8 +20,9 @@ const TICK: Duration = Duration::from_millis(20);
 
 pub(super) fn run(member: &Arc<Member>) {
     let end = watch(member);
-    if let Some(peers) = member.peers.lock().take() {
-        peers.leave(end.orderly || (end.wanted && member.ledger.is_whole()));
+    let is_whole = end.orderly || (end.wanted && member.ledger.is_whole());
+    if let Some(peers) = member.peers.lock().take().filter(|_| !is_whole) {
+        peers.note(Leaving::Failed);
     }
     oversee(member, &end);
 }

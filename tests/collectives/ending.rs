@@ -1,12 +1,13 @@
 //! Abort, close and drop, in every state of graphs and peers.
 
-use std::sync::mpsc;
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use twinlane::ErrorKind::Aborted;
 use twinlane::Reduction::Sum;
-use twinlane::{Communicator, Teardown};
+use twinlane::{Communicator, GraphTree, Input, Teardown};
 
 use super::job::{Job, abort_cleanly, each_case, ranks, timed};
 use crate::support::{assert_all, assert_error};
@@ -33,7 +34,7 @@ fn abort_and_close_return_while_a_captured_graph_is_alive() {
         [&graph, &forgotten].into_iter().for_each(|graph| stream.replay(graph).unwrap());
         stream.synchronize().unwrap();
         // Stands for `mem::forget`, whose leak the rig would report.
-        let forgotten = std::mem::ManuallyDrop::new(forgotten);
+        let forgotten = ManuallyDrop::new(forgotten);
         job.meet("replayed");
         end(job, comm, &job.case, false);
         for graph in [&graph, &forgotten, &unused] {
@@ -42,7 +43,7 @@ fn abort_and_close_return_while_a_captured_graph_is_alive() {
         assert_all(&stream, &x, job.size.pow(2) as u32);
         job.check_device();
         job.warm_up(&job.join());
-        drop(std::mem::ManuallyDrop::into_inner(forgotten));
+        drop(ManuallyDrop::into_inner(forgotten));
     });
 }
 
@@ -142,6 +143,61 @@ fn close_returns_with_a_replay_stuck_behind_a_stopped_peer() {
 #[test]
 fn drop_returns_with_a_replay_stuck_behind_a_stopped_peer() {
     each_case(&[2], &["drop,graph,buffer", "graph,drop"], end_with_a_stuck_replay);
+}
+
+#[test]
+fn every_end_returns_with_a_tree_and_a_forgotten_graph_behind_a_killed_peer() {
+    each_case(&[2], &["abort", "close", "drop"], |job| {
+        let (comm, [stream], mut x) = (Arc::new(job.join()), job.streams(), job.ones());
+        let (tree, weak) = (GraphTree::new(job.gpu()).unwrap(), Arc::downgrade(&comm));
+        let sum = tree.wrap(move |stream, (), inputs| {
+            weak.upgrade().unwrap().all_reduce(stream, &mut inputs.get_mut::<u32>(0)?, Sum)
+        });
+        let forgotten = ManuallyDrop::new(job.summing(&comm, &mut x));
+        (0..3).for_each(|_| sum.call(&stream, &(), [Input::fixed(&mut x)]).unwrap());
+        stream.replay(&forgotten).and(stream.synchronize()).unwrap();
+        job.lose_last_rank("kill");
+        sum.call(&stream, &(), [Input::fixed(&mut x)]).unwrap();
+        let comm = Arc::into_inner(comm).unwrap();
+        match &*job.case {
+            "abort" => abort_cleanly(&comm),
+            "close" => assert_error(timed("close", || comm.close()), Aborted, &["graph replay"]),
+            _ => {
+                timed("drop", || drop(comm));
+                // If the watchdog was first, this wait is told.
+                _ = stream.synchronize();
+            }
+        }
+        job.settle();
+        assert_error(stream.replay(&forgotten), Aborted, &["graph replay"]);
+        job.check_device();
+        drop(ManuallyDrop::into_inner(forgotten));
+    });
+}
+
+#[test]
+fn close_and_drop_do_not_disturb_another_threads_capture() {
+    each_case(&[1, 2], &["close", "drop"], |job| {
+        let (comm, [stream], mut x, mut y) = (job.join(), job.streams(), job.ones(), job.ones());
+        stream.replay(&job.summing(&comm, &mut x)).and(stream.synchronize()).unwrap();
+        job.meet("replayed");
+        let end = || {
+            if job.case == "close" {
+                timed("close", || comm.close())
+            } else {
+                timed("drop", || drop(comm));
+                Ok(())
+            }
+        };
+        let captured = job.gpu().capture(|captured| {
+            job.bump(captured, &mut y, 1)?;
+            thread::scope(|scope| scope.spawn(end).join()).unwrap()?;
+            job.bump(captured, &mut y, 1)
+        });
+        stream.replay(&captured.unwrap().0).unwrap();
+        assert_all(&stream, &y, 3);
+        job.settle();
+    });
 }
 
 #[test]

@@ -123,14 +123,52 @@ fn all_survivors_notice_a_killed_peer() {
 /// Ranks 1 and 2 exchange no data with the dead one, so only its lifeline can tell.
 #[test]
 fn a_death_that_the_library_cannot_see_is_noticed() {
-    ranks(&[4], |job| {
+    each_case(&[4], &["kill", "error", "panic"], |job| {
         let (comm, [stream], mut x) = (job.join(), job.streams(), job.ones());
-        job.lose_last_rank("kill");
+        job.meet("joined");
+        match &*job.case {
+            _ if job.rank < 3 => job.lose_last_rank("elsewhere"),
+            "kill" => job.lose_last_rank("kill"),
+            "error" => {
+                drop(comm);
+                return job.lose_last_rank("fail");
+            }
+            _ => {
+                std::thread::spawn(move || panic!("on purpose, with {comm:?}")).join().unwrap_err();
+                return job.lose_last_rank("exit");
+            }
+        }
         if job.rank == 1 {
             let result = comm.receive(&stream, &mut x, 2).and_then(|()| stream.synchronize());
             assert_error(result, Aborted, &["operation 1 (receive)", "rank 3 has died"]);
         }
         job.meet_survivors("noticed");
+    });
+}
+
+#[test]
+fn a_rank_that_has_finished_does_not_abort_the_slow_work_of_the_others() {
+    each_case(&[3], &["close", "drop"], |job| {
+        let (comm, [stream], mut x) = (job.join(), job.streams(), job.ones());
+        let mut pass = || match job.rank {
+            0 => comm.send(&stream, &x, 1).and(stream.synchronize()).unwrap(),
+            1 => comm.receive(&stream, &mut x, 0).and(stream.synchronize()).unwrap(),
+            _ => {}
+        };
+        pass();
+        job.meet("connected");
+        if job.rank == 2 {
+            if job.case == "close" {
+                comm.close().unwrap()
+            } else {
+                drop(comm)
+            }
+            return job.lose_last_rank("exit");
+        }
+        job.lose_last_rank("elsewhere");
+        std::thread::sleep(Duration::from_secs(if job.rank == 0 { 3 } else { 0 }));
+        pass();
+        job.meet_survivors("passed");
     });
 }
 

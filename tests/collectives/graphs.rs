@@ -23,6 +23,28 @@ fn a_captured_all_reduce_runs_only_when_replayed_and_teardown_returns() {
     });
 }
 
+/// HIP 7 fails a capture when another thread queries an event carelessly.
+#[test]
+fn watching_an_unfinished_collective_does_not_disturb_a_capture() {
+    ranks(&[1], |job| {
+        let (comm, [stream], mut x, mut y) = (job.join(), job.streams(), job.ones(), job.ones());
+        job.warm_up(&comm);
+        let mut gate = job.gate(&stream);
+        comm.all_reduce(&stream, &mut x, Sum).unwrap();
+        let options = twinlane::CaptureOptions::new().overlap_launches(false);
+        let captured = job.gpu().capture_with(&options, |captured| {
+            let polls = job.calls.count("query_event");
+            while job.calls.count("query_event") < polls + 3 {
+                std::thread::yield_now();
+            }
+            job.bump(captured, &mut y, 1)
+        });
+        gate.open();
+        stream.replay(&captured.unwrap().0).unwrap();
+        assert_all(&stream, &y, 2);
+    });
+}
+
 #[test]
 fn collectives_of_two_communicators_keep_their_order_in_a_graph() {
     ranks(&[1, 2], |job| {

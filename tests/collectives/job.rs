@@ -165,7 +165,8 @@ impl Job {
     pub fn join_with(&self, options: CommunicatorOptions) -> Communicator {
         // Loading a kernel later could wait for a stuck collective.
         self.kernel(self.gpu(), "hold");
-        Communicator::from_env_with(Some(self.gpu()), &options).unwrap()
+        // An end that would give up waiting then hangs, and fails its job.
+        Communicator::from_env_with(Some(self.gpu()), &options.abort_timeout(2 * LIMIT)).unwrap()
     }
 
     /// Checks an all-reduce, which also makes its connections.

@@ -26,6 +26,11 @@ fn ranks_join_by_an_id_sent_as_bytes() {
             &["there is no rank"],
         );
         assert_error(Communicator::new(job.gpu(), &id, 0, 0), InvalidArgument, &["among 0 ranks"]);
+        assert_error(
+            Communicator::new(job.gpu(), &id, 0, 1 << 31),
+            InvalidArgument,
+            &["at most 1048576 ranks"],
+        );
         assert_error(CommunicatorId::from_bytes(&[1; 127]), InvalidArgument, &["not 127"]);
         assert_error(CommunicatorId::from_bytes(&[0; 128]), InvalidArgument, &["all zeros"]);
         job.warm_up(&Communicator::new(job.gpu(), &id, job.rank, job.size).unwrap());
