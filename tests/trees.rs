@@ -371,3 +371,77 @@ fn an_output_taken_in_place_is_not_mistaken_for_another() {
         .into_iter()
         .for_each(|at| assert_all(&stream, &call(&g, &stream, 0, &held[at]), 4 * at as u32));
 }
+
+#[test]
+fn a_copied_input_that_the_function_also_reaches_another_way_gives_the_eager_result() {
+    let rig = Rig::new();
+    let ([stream], tree) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap());
+    let [mut x, mut other, mut seen] = [(); 3].map(|()| stream.zeros::<u32>(8).unwrap());
+    let (look, ()) = rig.gpu().capture(|stream| stream.copy(&mut seen, &x)).unwrap();
+    let body = |stream: &Stream, _: &u32, inputs: &twinlane::Inputs<'_>| {
+        rig.bump(stream, &mut inputs.get_mut::<u32>(0)?, 1).and(stream.replay(&look))
+    };
+    let (f, mut calls) = (tree.wrap(body), 0);
+    // Under the second key the recording is made with another input, and so must not fit.
+    for (key, is_x) in [(0, true), (0, true), (1, false), (1, false), (1, true), (1, false)] {
+        f.call(&stream, &key, [Input::new(if is_x { &mut x } else { &mut other })]).unwrap();
+        calls += u32::from(is_x);
+        assert_all(&stream, &seen, calls);
+    }
+    assert_eq!((phases(tree.stats()), tree.stats().eager_uncapturable), ((2, 1, 1), 2));
+}
+
+#[test]
+fn an_input_that_is_only_overwritten_is_not_copied_in_and_may_be_stale() {
+    let rig = Rig::new();
+    let ([stream], tree) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap());
+    let f = tree.wrap(|stream, &len: &usize, inputs| {
+        stream.fill(&mut inputs.get_mut::<u32>(0)?.slice_mut(..len)?, 7)
+    });
+    for _ in 0..3 {
+        let (_never_replayed, mut stale) = rig.gpu().capture(|stream| stream.zeros::<u32>(2)).unwrap();
+        let mut half = stream.upload(&[1u32, 2]).unwrap();
+        f.call(&stream, &2, [Input::new(&mut stale)])
+            .and(f.call(&stream, &1, [Input::new(&mut half)]))
+            .unwrap();
+        assert_eq!([&stale, &half].map(|it| stream.download(it).unwrap()), [[7, 7], [7, 2]]);
+    }
+}
+
+#[test]
+fn a_tree_of_the_second_device_uses_only_that_and_an_output_keeps_its_device() {
+    let Some(rig) = Rig::with_devices(2) else { skip!("there is one device") };
+    let ([far], [stream], tree) =
+        (rig.streams_on(0), rig.streams_on(1), GraphTree::new(rig.device(1)).unwrap());
+    let (f, x) = (double(&rig, &tree), stream.upload(&[1u32; 8]).unwrap());
+    (0..3).for_each(|_| assert_all(&stream, &call(&f, &stream, 1, &x), 4));
+    assert_eq!(rig.device(0).memory_stats().reserved_bytes, 0);
+
+    let send = tree.wrap(|stream, (), inputs| {
+        let mut there = far.alloc::<u32>(8)?;
+        stream.copy(&mut there, &inputs.get::<u32>(0)?).map(|()| there)
+    });
+    (0..3).for_each(|_| assert_all(&far, &send.call(&stream, &(), [Input::new(&x)]).unwrap(), 1));
+    assert_eq!(tree.stats().replays, 2);
+    drop((f, send, tree, x));
+    rig.settle();
+    assert_eq!(rig.device(1).memory_stats().allocated_bytes, 0);
+}
+
+#[test]
+fn an_output_lives_through_three_functions_of_which_the_last_changes_branch() {
+    let rig = Rig::new();
+    let ([stream], tree) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap());
+    let ([f, g, h], x) = ([(); 3].map(|()| double(&rig, &tree)), stream.upload(&[1u32; 8]).unwrap());
+    let round = |branch| {
+        let first = call(&f, &stream, 0, &x);
+        let last = call(&h, &stream, branch, &call(&g, &stream, 0, &first));
+        assert_all(&stream, &last, 8 + 2 * branch);
+        assert_all(&stream, &first, 2);
+    };
+    [0, 0, 0, 1, 1, 1, 0].into_iter().for_each(round);
+    // A place that stayed taken would make some call record again.
+    let recordings = tree.stats().recordings;
+    [1, 0, 1, 0].into_iter().for_each(round);
+    assert_eq!((recordings, tree.stats().recordings), (4, 4));
+}

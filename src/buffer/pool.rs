@@ -71,6 +71,11 @@ impl Space {
         }
     }
 
+    fn add_segment(&mut self, whole: Spot) {
+        self.segments.push(whole.clone());
+        self.add_gap(whole);
+    }
+
     fn gap_around(&self, range: &Range<u64>) -> Option<usize> {
         let at = self.gaps.partition_point(|gap| gap.range.end < range.end);
         self.gaps.get(at).is_some_and(|gap| gap.range.start <= range.start).then_some(at)
@@ -195,31 +200,47 @@ impl Pool {
         // A size too large to round is left for the allocator to refuse.
         let round = |to| bytes.checked_next_multiple_of(to).unwrap_or(bytes);
         let size = round(GRAIN) as u64;
-        {
+        let wasted = {
             let mut space = self.space.lock();
-            let resting: u64 = space.resting.iter().map(Spot::size).sum();
-            let may_grow = !self.of_tree && resting.saturating_add(size) <= RESTING_BYTES;
-            let found = space
-                .take_unchained(size, judge)
-                .or_else(|| if may_grow { None } else { space.take_chained(size) });
-            if let Some(spot) = found {
+            if let Some(spot) = space.take_unchained(size, judge) {
+                return Ok(space.count(spot));
+            }
+            space.resting.iter().map(Spot::size).sum::<u64>()
+        };
+        // Later buffers may need the room that would keep this one independent.
+        let is_ample = |wanted| wanted <= RESTING_BYTES && wanted <= self.device.0.memory.room() as u64 / 4;
+        if wasted > 0 && (self.of_tree || !is_ample(wasted.saturating_add(round(SEGMENT) as u64))) {
+            let mut space = self.space.lock();
+            if let Some(spot) = space.take_chained(size) {
                 return Ok(space.count(spot));
             }
         }
-        let grown = Allocation::on_device(&self.device, round(SEGMENT), User::Pool, site);
+        let grown = self.new_segment(bytes, site);
         let mut space = self.space.lock();
         let spot = match grown {
-            Ok(segment) => {
-                let start = segment.address();
-                let whole = Spot { segment, range: start..start + round(SEGMENT) as u64 };
-                space.segments.push(whole.clone());
-                space.add_gap(whole);
+            Ok(whole) => {
+                space.add_segment(whole);
                 space.take_gap(size).expect("the new segment is large enough")
             }
             Err(error) if error.kind() == ErrorKind::OutOfMemory => space.take_chained(size).ok_or(error)?,
             Err(error) => return Err(error),
         };
         Ok(space.count(spot))
+    }
+
+    fn new_segment(&self, bytes: usize, site: Site) -> Result<Spot> {
+        let size = bytes.checked_next_multiple_of(SEGMENT).unwrap_or(bytes);
+        let segment = Allocation::on_device(&self.device, size, User::Pool, site)?;
+        let start = segment.address();
+        Ok(Spot { segment, range: start..start + size as u64 })
+    }
+
+    /// Adds one segment with room for `bytes` less what tenants hold.
+    pub fn reserve(&self, bytes: usize, site: Site) -> Result<()> {
+        let taken = self.space.lock().taken as usize;
+        let whole = self.new_segment(bytes.saturating_sub(taken).max(1), site)?;
+        self.space.lock().add_segment(whole);
+        Ok(())
     }
 
     fn vacate(&self, spot: Spot) {

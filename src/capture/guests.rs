@@ -5,21 +5,9 @@ use std::sync::{Arc, Weak};
 use smallvec::SmallVec;
 use twinlane_backend::Result;
 
-use super::recorder::{BranchId, Recorder};
+use super::recorder::{BranchId, Guest, Recorder};
 use crate::buffer::{Allocation, Region, Use};
 use crate::op::{Op, Ready};
-
-/// A pool buffer that the capture has met.
-pub(super) struct Guest {
-    /// Keeps its address, which is its key, from being reused.
-    _memory: Weak<Allocation>,
-    /// Set for another capture's buffer, whose place must stay taken.
-    pub held: Option<Arc<Allocation>>,
-    /// Made in this capture, and not yet entered in the footprint.
-    unborn: bool,
-    /// Its uploaded contents. Until it is written or outlives the capture, it is read from there.
-    constant: Option<Arc<Allocation>>,
-}
 
 fn key(memory: &Arc<Allocation>) -> usize {
     Arc::as_ptr(memory).addr()

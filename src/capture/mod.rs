@@ -17,12 +17,12 @@ use std::time::{Duration, Instant};
 pub(crate) use dag::Nodes;
 use parking_lot::Mutex;
 pub(crate) use recorder::{BranchId, Recorder};
-pub(crate) use recording::Recording;
+pub(crate) use recording::{Contents, Recording};
 pub(crate) use ties::{Tie, Tied};
 use twinlane_backend::{RawStream, Result, bail};
 
 use crate::buffer::{Allocation, Pool};
-use crate::memory::Site;
+use crate::memory::{Site, without_observers};
 use crate::thread;
 
 /// How a capture shapes its graph.
@@ -103,13 +103,13 @@ impl Capture {
     pub fn with<R>(&self, action: impl FnOnce(&mut Recorder) -> Result<R>) -> Result<R> {
         thread::check_not_called_back()?;
         self.pool.device.driver().alive()?;
-        match &mut *self.recorder.lock() {
+        without_observers(|| match &mut *self.recorder.lock() {
             Some(Recorder { failure: Some(failure), .. }) => {
                 bail!(Capture, "the capture has already failed: {failure}")
             }
             Some(recorder) => action(recorder),
             None => ended(),
-        }
+        })
     }
 
     pub fn is_open(&self) -> bool {

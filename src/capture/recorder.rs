@@ -11,7 +11,6 @@ use twinlane_backend::{Direction, Error, Priority, RawNode, RawStream, Result, b
 
 use super::dag::{Dag, NodeId, Nodes, Sketch};
 use super::footprint::Footprint;
-use super::guests::Guest;
 use super::recording::{Contents, Template};
 use super::ties::Ties;
 use crate::buffer::{Allocation, Place, Pool, Region, Use};
@@ -34,6 +33,18 @@ struct Branch {
     floor: Nodes,
     /// Its operations, less some that others of them follow.
     own: Nodes,
+}
+
+/// A pool buffer that the capture has met.
+pub(super) struct Guest {
+    /// Keeps its address, which is its key, from being reused.
+    pub _memory: Weak<Allocation>,
+    /// Set for another capture's buffer, whose place must stay taken.
+    pub held: Option<Arc<Allocation>>,
+    /// Made in this capture, and not yet entered in the footprint.
+    pub unborn: bool,
+    /// Its uploaded contents. Until it is written or outlives the capture, it is read from there.
+    pub constant: Option<Arc<Allocation>>,
 }
 
 pub(crate) struct Recorder {

@@ -9,11 +9,13 @@
 mod blocks;
 mod history;
 mod leaving;
+mod observer;
 mod stats;
 
 use std::sync::{Arc, Weak};
 
 pub(crate) use blocks::{BlockId, GRAIN, Site};
+pub(crate) use observer::without_observers;
 pub use stats::MemoryStats;
 pub(crate) use stats::Size;
 use twinlane_backend::{Address, Error, ErrorKind, Result, error};
@@ -21,6 +23,7 @@ use twinlane_backend::{Address, Error, ErrorKind, Result, error};
 use self::blocks::{Blocks, Home, SMALL, Status};
 use self::history::{Action, History};
 use self::leaving::Leaving;
+use self::observer::Observer;
 use crate::driver::Driver;
 use crate::order::{Clock, LaneId};
 use crate::runtime::Family;
@@ -69,7 +72,11 @@ pub(crate) struct Grant {
     pub inherited: Clock,
 }
 
-type Observer = Arc<dyn Fn(&Error) + Send + Sync>;
+/// Something that holds blocks only to save time.
+pub(crate) trait Cache: Send + Sync {
+    /// Frees some of them, if it can without waiting, and says whether it did.
+    fn shrink(&self) -> bool;
+}
 
 #[derive(Default)]
 struct Books {
@@ -81,6 +88,7 @@ struct Books {
     ordered: usize,
     leaving: Vec<Weak<Leaving>>,
     observer: Option<Observer>,
+    caches: Vec<Weak<dyn Cache>>,
 }
 
 impl Books {
@@ -156,14 +164,42 @@ impl Allocator {
         {
             return Ok(grant);
         }
-        self.flush()?;
-        for segment in [usual, size] {
-            if let Some(grant) = self.grow(segment, bytes, site)? {
+        loop {
+            self.flush()?;
+            for segment in [usual, size] {
+                if let Some(grant) = self.grow(segment, bytes, site)? {
+                    return Ok(grant);
+                }
+            }
+            // Another thread may have taken the room, for a segment that it needs only a part of.
+            if let Some(grant) = take(&|blocks| blocks.take_any(size)) {
                 return Ok(grant);
             }
+            let caches = self.books.lock().caches.clone();
+            let shrink = |cache: &Weak<dyn Cache>| cache.upgrade().is_some_and(|cache| cache.shrink());
+            // Nothing is given up for a request that could never be served.
+            if caches.is_empty()
+                || size > self.room() + self.stats().allocated_bytes
+                || !caches.iter().any(shrink)
+            {
+                return Err(self.out_of_memory(bytes, site));
+            }
         }
-        // Another thread may have taken the room, for a segment that it needs only a part of.
-        take(&|blocks| blocks.take_any(size)).ok_or_else(|| self.out_of_memory(bytes, site))
+    }
+
+    /// Has a cache shrink before any request fails.
+    pub fn enrol(&self, cache: Weak<dyn Cache>) {
+        let caches = &mut self.books.lock().caches;
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.push(cache);
+    }
+
+    /// How many more bytes of device memory could be handed out, if none were lost between blocks.
+    pub fn room(&self) -> usize {
+        let free = self.driver.memory_info().map_or(0, |info| info.free as usize);
+        let books = self.books.lock();
+        let most = (books.stats.reserved_bytes + free).min(books.limit.unwrap_or(usize::MAX));
+        most.saturating_sub(books.stats.allocated_bytes)
     }
 
     /// Refuses at once a request that is only served later, if it could never be.
@@ -298,7 +334,7 @@ impl Allocator {
         );
         let observer = books.observer.clone();
         drop(books);
-        observer.into_iter().for_each(|observer| observer(&error));
+        observer.into_iter().for_each(|observer| observer::notify(&observer, &error));
         error
     }
 

@@ -12,7 +12,7 @@ use twinlane_backend::{ErrorKind, Result, bail};
 
 use super::GraphTree;
 use super::node::{Node, Refusal, Style};
-use super::nodes::{NodeId, Nodes};
+use super::nodes::{NodeId, Nodes, SPARE_BYTES};
 use super::shapes::{Fallback, Shape, Shapes};
 use super::signature::{Input, Inputs, Outputs, check_apart};
 use crate::buffer::AnyView;
@@ -176,7 +176,17 @@ impl<K: Hash + Eq + Clone, O: Outputs> TreeFn<'_, K, O> {
         let style = if shape.nodes.len() < MOST_IN_PLACE { Style::InPlace } else { Style::Copying };
         let reserved = tree.pool.reserved_bytes();
         let body = |stream: &Stream, inputs: &Inputs<'_>| (self.body)(stream, key, inputs);
-        let recorded = Node::record(&tree.pool, &tree.options.capture, style, inputs, site, body);
+        let record = || Node::record(&tree.pool, &tree.options.capture, style, inputs, site, body);
+        let recorded = record().and_then(|node| {
+            // Temporaries that keep growing have each got a segment, and one as large as their peak would do.
+            let peak = tree.pool.peak_bytes();
+            if tree.pool.reserved_bytes() <= reserved + peak + SPARE_BYTES {
+                return Ok(node);
+            }
+            node.discard();
+            tree.pool.trim();
+            tree.pool.reserve(peak, site).map_err(Refusal::Failed).and_then(|()| record())
+        });
         let admitted = recorded.map(|mut node| {
             node.owner = self.alive.as_ref().map(Arc::downgrade).unwrap_or_default();
             nodes.admit(tree, node, reserved)

@@ -10,6 +10,7 @@
 mod function;
 mod node;
 mod nodes;
+mod reach;
 mod shapes;
 mod signature;
 
@@ -26,6 +27,7 @@ use self::nodes::Nodes;
 use crate::buffer::Pool;
 use crate::device::Device;
 use crate::graph::CaptureOptions;
+use crate::memory::Cache;
 use crate::stream::Stream;
 
 /// Options for [`GraphTree::new_with`].
@@ -114,6 +116,19 @@ impl Tree {
     }
 }
 
+impl Cache for Tree {
+    fn shrink(&self) -> bool {
+        let Some(mut nodes) = self.nodes.try_lock() else { return false };
+        let before = self.pool.reserved_bytes();
+        while self.pool.reserved_bytes() >= before && nodes.evict_oldest(self, |_, node| node.uses_the_pool())
+        {
+        }
+        drop(nodes);
+        self.remove_orphans();
+        self.pool.reserved_bytes() < before
+    }
+}
+
 /// Functions that turn into graphs by being called, and share one pool of memory.
 ///
 /// Call them in any order, with any shapes, and with host code between them. An output is never overwritten
@@ -156,14 +171,16 @@ impl GraphTree {
             bail!(InvalidArgument, "a tree has a pool of its own; leave `pool` out of its capture options");
         }
         let (pool, side) = (Pool::new(device, true), device.dedicated_stream(Priority::Normal)?);
-        Ok(Self(Arc::new(Tree {
+        let tree = Arc::new(Tree {
             options: options.clone(),
             nodes: Mutex::default(),
             stats: Mutex::default(),
             pool,
             side,
             has_orphans: AtomicBool::new(false),
-        })))
+        });
+        device.0.memory.enrol(Arc::downgrade(&tree) as _);
+        Ok(Self(tree))
     }
 
     /// The device that it runs on.

@@ -1,10 +1,12 @@
 //! One recording of a function: how it is made, when it fits a call, and its replay.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 use twinlane_backend::{Address, Result, error};
 
+use super::reach::Reach;
 use super::signature::{Input, Inputs, Outputs, Untyped};
 use crate::buffer::{Allocation, AnyView, Pool, Region, Spot};
 use crate::capture::Captured;
@@ -19,8 +21,11 @@ enum Binding {
     Fixed(Untyped),
     /// In place, in whatever output of the tree is at this address.
     Pooled(Address),
-    /// From this part of a segment, which each call copies it to.
-    Slot(Untyped),
+    /// From this part of a segment, which each call copies it to unless the recording overwrites it unread.
+    Slot {
+        slot: Untyped,
+        is_read: bool,
+    },
 }
 
 /// How a replay's output reaches the caller.
@@ -48,6 +53,7 @@ pub(super) struct Node {
     bindings: Vec<Binding>,
     /// All that a replay may overwrite in the pool.
     footprint: Vec<Spot>,
+    reach: Reach,
     deliveries: Vec<Delivery>,
     lengths: Vec<usize>,
     /// Dead once its function has been dropped.
@@ -108,7 +114,7 @@ impl Node {
                     let region = Region::first(slot.insert(pool.slot(region.bytes, site)), region.bytes);
                     region.address().map_err(Refusal::Failed)?;
                     footprint.extend(spot_in(pool, region.memory).cloned());
-                    Binding::Slot(Untyped::of(region).through_segment(pool))
+                    Binding::Slot { slot: Untyped::of(region).through_segment(pool), is_read: true }
                 }
             });
             slots.push(slot);
@@ -148,6 +154,18 @@ impl Node {
                 kept.site
             )));
         }
+        let reach = Reach::of(&recording.contents);
+        for (at, (binding, input)) in bindings.iter_mut().zip(inputs).enumerate() {
+            let Binding::Slot { slot, is_read } = binding else { continue };
+            *is_read = recording.contents.has_barrier || !reach.overwrites(slot.region());
+            if reach.clashes_with(input) {
+                return Err(Refusal::Failed(error!(
+                    Capture,
+                    "the function also reaches input {at} another way, so a copy of it would go out of date; pass it \
+                     with `Input::fixed`"
+                )));
+            }
+        }
         let deliver = |output: Untyped| {
             let is_own = alive.iter().any(|own| Arc::ptr_eq(own, &output.memory));
             match (spot_in(pool, &output.memory).filter(|_| is_own), style) {
@@ -162,7 +180,16 @@ impl Node {
         footprint.extend_from_slice(&recording.contents.born);
         let executable =
             Executable::new(&pool.device, recording, options.auto_free).map_err(Refusal::Failed)?;
-        Ok(Self { executable, bindings, footprint, deliveries, lengths, owner: Weak::new(), last_used: 0 })
+        Ok(Self {
+            executable,
+            bindings,
+            footprint,
+            reach,
+            deliveries,
+            lengths,
+            owner: Weak::new(),
+            last_used: 0,
+        })
     }
 
     /// Whether its inputs are where this call's are, and it would overwrite no output that is still held.
@@ -175,11 +202,21 @@ impl Node {
                     Arc::ptr_eq(&fixed.memory, region.memory) && fixed.offset == region.offset
                 }
                 Binding::Pooled(address) => pooled_address(pool, region) == Some(*address),
-                Binding::Slot(_) | Binding::Empty => true,
+                Binding::Slot { .. } => !self.reach.clashes_with(input),
+                Binding::Empty => true,
             }
         };
         self.bindings.iter().zip(inputs).all(is_bound)
             && pool.is_vacant(self.footprint.iter().map(|spot| &spot.range))
+    }
+
+    /// Hands it to the reaper, so that the call goes on without a synchronize.
+    pub fn discard(self) {
+        self.executable.device.driver().released("a graph", self.executable.retire(false));
+    }
+
+    pub fn uses_the_pool(&self) -> bool {
+        !self.footprint.is_empty()
     }
 
     /// Whether it lives in a segment that `other` does without.
@@ -199,6 +236,10 @@ impl Node {
         inputs: &[Input<'_>],
         site: Site,
     ) -> Result<O> {
+        let stream_of = |memory: &Allocation| match memory.device == *stream.device() {
+            true => Cow::Borrowed(stream),
+            false => Cow::Owned(memory.device.current_stream()),
+        };
         // Whatever can run out comes first, so that a failure leaves written inputs as they were.
         let mut outputs = SmallVec::<[Untyped; 4]>::new();
         for delivery in &self.deliveries {
@@ -206,25 +247,27 @@ impl Node {
                 Delivery::Lease { ref spot, offset, bytes } => {
                     Untyped { memory: pool.tenant_at(&spot.range, site)?, offset, bytes }
                 }
-                Delivery::Copy(Untyped { bytes, .. }) => {
-                    Untyped { memory: stream.alloc_bytes(bytes, site)?, offset: 0, bytes }
+                Delivery::Copy(Untyped { ref memory, bytes, .. }) => {
+                    Untyped { memory: stream_of(memory).alloc_bytes(bytes, site)?, offset: 0, bytes }
                 }
             });
         }
         let slots = || {
             self.bindings.iter().zip(inputs).filter_map(|(binding, input)| match binding {
-                Binding::Slot(slot) => Some((slot.region(), &input.view)),
+                Binding::Slot { slot, is_read } => Some((slot.region(), &input.view, *is_read)),
                 _ => None,
             })
         };
-        slots().try_for_each(|(slot, input)| stream.copy_region(slot, input.region, None))?;
+        slots()
+            .filter(|&(.., is_read)| is_read)
+            .try_for_each(|(slot, input, _)| stream.copy_region(slot, input.region, None))?;
         self.executable.replay(eager)?;
         slots()
-            .filter(|(_, input)| input.writable)
-            .try_for_each(|(slot, input)| stream.copy_region(input.region, slot, None))?;
+            .filter(|(_, input, _)| input.writable)
+            .try_for_each(|(slot, input, _)| stream.copy_region(input.region, slot, None))?;
         for (delivery, output) in self.deliveries.iter().zip(&outputs) {
             if let Delivery::Copy(source) = delivery {
-                stream.copy_region(output.region(), source.region(), None)?;
+                stream_of(&source.memory).copy_region(output.region(), source.region(), None)?;
             }
         }
         let rebuilt = O::rebuild(&mut outputs.into_iter(), &mut self.lengths.iter().copied());

@@ -6,7 +6,7 @@ use super::Tree;
 use super::node::Node;
 
 /// How far a pool may outgrow its largest path before recordings are moved together.
-const SPARE_BYTES: usize = 20 << 20;
+pub(super) const SPARE_BYTES: usize = 20 << 20;
 
 pub(super) type NodeId = u64;
 
@@ -32,10 +32,9 @@ impl Nodes {
         node
     }
 
-    /// Hands a node to the reaper, so that the call goes on without a synchronize.
     fn remove(&mut self, tree: &Tree, id: NodeId) {
         if let Some(node) = self.all.remove(&id) {
-            tree.pool.device.driver().released("a graph", node.executable.retire(false));
+            node.discard();
         }
         tree.pool.trim();
         tree.stats.lock().recordings_held = self.all.len();
@@ -73,7 +72,7 @@ impl Nodes {
             && self.evict_oldest(tree, |_, old| old.needs_more_than(&node))
         {}
         if is_over() {
-            pool.device.driver().released("a graph", node.executable.retire(false));
+            node.discard();
             return None;
         }
         while self.all.len() >= options.max_recordings && self.evict_oldest(tree, |_, _| true) {}

@@ -263,3 +263,56 @@ fn a_buffer_that_fills_a_segment_and_escapes_a_failed_capture_is_stale() {
     assert_error(failed, ErrorKind::Other, &["on purpose"]);
     assert_error(rig.bump(&stream, &mut escaped.unwrap(), 1), ErrorKind::Stale, &[]);
 }
+
+#[test]
+fn independence_never_takes_the_room_that_a_later_buffer_needs_and_reports_no_error() {
+    let rig = Rig::new();
+    let ([stream], gpu) = (rig.streams(), rig.gpu());
+    gpu.set_memory_limit(Some(44 * MIB)).unwrap();
+    let temporary =
+        |stream: &Stream, size| stream.fill(&mut stream.alloc::<u8>(size * MIB)?.slice_mut(..8)?, 1);
+    let capture =
+        gpu.capture(|stream| [4; 16].into_iter().chain([8]).try_for_each(|size| temporary(stream, size)));
+    stream.replay(&capture.unwrap().0).unwrap();
+    assert_eq!((gpu.memory_stats().out_of_memory_errors, gpu.memory_stats().flushes), (0, 0));
+}
+
+#[test]
+fn an_out_of_memory_observer_may_use_the_capture() {
+    crate::support::child::isolated(|| {
+        let (gpu, calls) = (twinlane::Device::open_default().unwrap(), Arc::new(AtomicU32::new(0)));
+        let (device, counter) = (gpu.clone(), calls.clone());
+        gpu.on_out_of_memory(move |_| {
+            _ = counter.fetch_add(device.current_stream().is_capturing().into(), SeqCst)
+        });
+        gpu.set_memory_limit(Some(4 * MIB)).unwrap();
+        let capture = gpu.capture(|stream| stream.zeros::<u8>(8 * MIB));
+        assert_error(capture, ErrorKind::OutOfMemory, &[]);
+        assert_eq!(calls.load(SeqCst), 1);
+    });
+}
+
+#[test]
+fn a_pool_outlasts_a_flush_and_leaves_only_its_outputs_segment() {
+    let rig = Rig::new();
+    let ([stream], gpu) = (rig.streams(), rig.gpu());
+    let reserved = || {
+        rig.settle();
+        gpu.empty_cache().map(|()| gpu.memory_stats().reserved_bytes / MIB).unwrap()
+    };
+    // Three are live at the peak: two on the captured stream, and one on a fork.
+    for (bytes, alive, left) in
+        [(512, 2, 2), (MIB, 4, 2), (MIB + 512, 6, 2), (10 * MIB - 512, 30, 10), (10 * MIB + 512, 36, 12)]
+    {
+        let capture = gpu.capture(|stream| {
+            let _scratch = (stream.zeros::<u8>(bytes)?, stream.fork()?.zeros::<u8>(bytes)?);
+            stream.zeros::<u32>(bytes / 4)
+        });
+        let (graph, output) = capture.unwrap();
+        stream.replay(&graph).unwrap();
+        assert_eq!((reserved(), graph.pool().reserved_bytes() / MIB), (alive, alive));
+        drop(graph);
+        assert_eq!(reserved(), left);
+        assert_all(&stream, &output, 0);
+    }
+}

@@ -147,3 +147,35 @@ fn a_burst_of_other_shapes_does_not_switch_a_stable_one_off() {
     [0; 128].into_iter().chain((1..12).flat_map(|key| [key; 2])).chain([0; 8]).for_each(run);
     assert_eq!(phases(tree.stats()), (12, 12, 126 + 8));
 }
+
+/// A function with a temporary of each of these sizes in turn.
+fn with_temporaries(tree: &GraphTree) -> TreeFn<'static, Vec<usize>, ()> {
+    tree.wrap(|stream, sizes: &Vec<usize>, _| {
+        sizes.iter().try_for_each(|size| stream.fill(&mut stream.alloc::<u8>(size * MIB)?.slice_mut(..8)?, 1))
+    })
+}
+
+#[test]
+fn recordings_make_room_before_a_warm_up_or_any_other_allocation_fails() {
+    let rig = Rig::new();
+    let ([stream], gpu, tree) = (rig.streams(), rig.gpu(), GraphTree::new(rig.gpu()).unwrap());
+    gpu.set_memory_limit(Some(100 * MIB)).unwrap();
+    let f = with_temporaries(&tree);
+    for size in [60, 60, 60, 58, 58, 58] {
+        f.call(&stream, &vec![size], []).unwrap();
+    }
+    assert_eq!((phases(tree.stats()), tree.stats().evictions), ((2, 2, 2), 1));
+    assert_error(stream.alloc::<u8>(101 * MIB), ErrorKind::OutOfMemory, &[]);
+    assert_eq!(tree.stats().recordings_held, 1);
+    stream.alloc::<u8>(90 * MIB).unwrap();
+    assert_eq!((tree.stats().pool_bytes, gpu.memory_stats().out_of_memory_errors), (0, 1));
+}
+
+#[test]
+fn temporaries_that_keep_growing_leave_a_pool_of_the_largest() {
+    let rig = Rig::new();
+    let ([stream], tree) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap());
+    let (f, sizes) = (with_temporaries(&tree), (1..=10).map(|step| 8 * step).collect());
+    (0..3).for_each(|_| f.call(&stream, &sizes, []).unwrap());
+    assert_eq!((phases(tree.stats()), tree.stats().pool_bytes), ((1, 1, 1), 80 * MIB));
+}
