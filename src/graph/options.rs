@@ -64,7 +64,7 @@ impl CaptureOptions {
     }
 
     /// Whether operations wait only for what their reads and writes need. Off, each also waits for the one
-    /// before it on its stream. On AMD GPUs a graph's operations always run one after another.
+    /// before it on its stream.
     pub fn true_edges(mut self, on: bool) -> Self {
         self.shaping.true_edges = on;
         self

@@ -213,7 +213,7 @@ impl Module {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!(
                     NotFound,
-                    "the module has no variable `{symbol}`; it must be `__device__` or `__constant__`, and one in a namespace goes by its mangled name"
+                    "the module has no variable `{symbol}`; it must be `__device__` or `__constant__`, and neither `const` nor `static`; one in a namespace goes by its mangled name"
                 )
             }
             found => found?,

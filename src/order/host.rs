@@ -3,7 +3,8 @@
 use twinlane_backend::Result;
 
 use super::Order;
-use super::contents::{self, Origins};
+use super::contents;
+use super::origin::Origins;
 use super::record::{Touch, note_hazards};
 use super::uses::Clock;
 

@@ -13,6 +13,7 @@
 mod contents;
 mod host;
 mod lane;
+mod origin;
 mod plain;
 mod ranges;
 mod record;
@@ -22,9 +23,10 @@ mod uses;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use contents::{Origin, Source, stale};
+pub(crate) use contents::stale;
 pub(crate) use host::HostUse;
 pub(crate) use lane::{Lane, Lanes, Mark};
+pub(crate) use origin::{Origin, Source};
 pub(crate) use ranges::RangeMap;
 pub(crate) use record::{Mode, Record, Touch};
 pub(crate) use standing::StandingId;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::contents::Contents;
+use super::origin::Contents;
 use super::plain::Plain;
 use super::ranges::{RangeMap, Span};
 use super::uses::{Clock, Stamp, Uses};

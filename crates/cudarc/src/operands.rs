@@ -12,6 +12,8 @@ use twinlane::{Buffer, Foreign, Pod, View, ViewMut};
 /// | `&Buffer<T>`, `View<T>` | `CudaView<T>` |
 /// | `&mut Buffer<T>`, `ViewMut<T>` | `CudaViewMut<T>` |
 /// | a tuple of up to eight of these, or of such tuples | a tuple |
+///
+/// `O::Lent` names the second column. The other items that it inherits are not API.
 pub trait Operands<'a>: sealed::Lend<'a> {}
 
 impl<'a, O: sealed::Lend<'a>> Operands<'a> for O {}
@@ -20,16 +22,21 @@ mod sealed {
     use super::*;
 
     pub trait Lend<'a> {
+        #[doc(hidden)]
         const COUNT: usize;
         /// What the views borrow from.
+        #[doc(hidden)]
         type Slots: 'static;
+        /// The views, as in the table of [`Operands`].
         type Lent<'s>;
 
+        #[doc(hidden)]
         fn declare(self, foreign: Foreign<'a>) -> (Foreign<'a>, Self::Slots);
 
         /// # Safety
         ///
         /// `addresses` gives those of the declared memory, in order.
+        #[doc(hidden)]
         unsafe fn lend<'s>(
             slots: &'s mut Self::Slots,
             stream: &Arc<CudaStream>,

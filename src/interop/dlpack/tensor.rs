@@ -1,6 +1,6 @@
 //! The protocol's structs, and the ownership of one.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::fmt;
 use std::ptr::NonNull;
 
@@ -98,16 +98,6 @@ pub enum Abi {
     Versioned,
     /// `DLManagedTensor`, for a consumer that gives no `max_version`. It cannot be marked read-only.
     Legacy,
-}
-
-impl Abi {
-    /// The name of a Python capsule that holds such a struct and has not been consumed.
-    pub fn capsule_name(self) -> &'static CStr {
-        match self {
-            Self::Versioned => c"dltensor_versioned",
-            Self::Legacy => c"dltensor",
-        }
-    }
 }
 
 /// Owns a managed tensor, ours or another library's. Dropping it calls the deleter.
