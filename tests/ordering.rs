@@ -339,3 +339,18 @@ fn a_hazard_on_a_foreign_stream_does_not_touch_that_stream_again() {
     assert_eq!(calls.lock().unwrap().first(), Some(&"wait_event"));
     assert_all(&ours, &seen, 0);
 }
+
+#[test]
+fn a_refused_operation_hides_no_earlier_write() {
+    let rig = Rig::new();
+    let [slow, fast] = rig.streams();
+    let (_never_replayed, stale) = rig.gpu().capture(|stream| stream.zeros::<u32>(N)).unwrap();
+    let mut x = slow.zeros::<u32>(N).unwrap();
+    let mut gate = rig.gate(&slow);
+    rig.bump(&slow, &mut x, 1).unwrap();
+    assert_eq!(rig.offset(&fast, &mut x, &stale, 1).unwrap_err().kind(), twinlane::ErrorKind::Stale);
+    rig.bump(&fast, &mut x, 1).unwrap();
+    assert_held(&fast);
+    gate.open();
+    assert_all(&fast, &x, 2);
+}

@@ -60,8 +60,10 @@ fn each_key_and_length_warms_up_records_and_then_replays_with_no_synchronize() {
 fn a_warm_up_waits_for_the_callers_stream() {
     let rig = Rig::new();
     let ([stream], tree, side) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap(), Mutex::new(None));
+    // With no work of its own, only the wait can keep that stream busy.
     let f = tree.wrap(|stream, (), _| {
-        stream.zeros::<u32>(8).inspect(|_| *side.lock().unwrap() = Some(stream.clone()))
+        *side.lock().unwrap() = Some(stream.clone());
+        Ok(())
     });
     let _gate = rig.gate(&stream);
     f.call(&stream, &(), []).unwrap();

@@ -267,6 +267,17 @@ impl Pool {
         }
     }
 
+    /// The segments in which no tenant lives.
+    pub fn vacant_segments(&self) -> Vec<Range<u64>> {
+        let space = self.space.lock();
+        space
+            .segments
+            .iter()
+            .map(|whole| whole.range.clone())
+            .filter(|it| space.gap_around(it).is_some())
+            .collect()
+    }
+
     pub fn reserved_bytes(&self) -> usize {
         self.space.lock().segments.iter().map(Spot::size).sum::<u64>() as usize
     }

@@ -74,6 +74,8 @@ pub(crate) struct Grant {
 
 /// Something that holds blocks only to save time.
 pub(crate) trait Cache: Send + Sync {
+    /// The most bytes that it could free.
+    fn spare_bytes(&self) -> usize;
     /// Frees some of them, if it can without waiting, and says whether it did.
     fn shrink(&self) -> bool;
 }
@@ -176,12 +178,10 @@ impl Allocator {
                 return Ok(grant);
             }
             let caches = self.books.lock().caches.clone();
-            let shrink = |cache: &Weak<dyn Cache>| cache.upgrade().is_some_and(|cache| cache.shrink());
-            // Nothing is given up for a request that could never be served.
-            if caches.is_empty()
-                || size > self.room() + self.stats().allocated_bytes
-                || !caches.iter().any(shrink)
-            {
+            let caches: Vec<_> = caches.iter().filter_map(Weak::upgrade).collect();
+            let spare: usize = caches.iter().map(|cache| cache.spare_bytes()).sum();
+            // Nothing is given up for a request that would fail all the same.
+            if spare == 0 || size > self.room() + spare || !caches.iter().any(|cache| cache.shrink()) {
                 return Err(self.out_of_memory(bytes, site));
             }
         }

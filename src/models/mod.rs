@@ -145,6 +145,12 @@ fn overwrite_all(machine: &Machine) {
 }
 
 #[test]
+fn an_operation_is_not_done_while_it_is_on_its_way_to_the_driver() {
+    let poll: Actor = |m| assert!(!m.lane(0).poll(Stamp::new(0, 1)).unwrap() || m.lane(0).last().seq() == 1);
+    model(nothing, [|m| _ = m.write(0, 0), poll], nothing);
+}
+
+#[test]
 fn a_writer_and_two_readers_on_three_lanes_are_ordered() {
     let actors: [Actor; 2] = [|m| _ = m.write(0, 0), |m| _ = (m.read(1, 0), m.read(2, 0))];
     model(nothing, actors, |m| _ = m.write(0, 0));

@@ -121,7 +121,15 @@ impl<K: Hash + Eq + Clone, O: Outputs> TreeFn<'_, K, O> {
             None => self.record(shape, &mut nodes, key, inputs, site)?,
         };
         match chosen {
-            Ok(id) => nodes.touch(id).replay(&tree.pool, stream, eager, inputs, site),
+            Ok(id) => loop {
+                let node = nodes.touch(id);
+                match node.make_outputs(&tree.pool, stream, site) {
+                    Ok(outputs) => break node.replay(stream, eager, inputs, outputs),
+                    // The allocator cannot have a tree shrink that is in a call.
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory && nodes.shrink(tree, Some(id)) => {}
+                    Err(error) => break Err(error),
+                }
+            },
             Err(why) => {
                 drop((nodes, shapes));
                 *why.counter(&mut tree.stats.lock()) += 1;

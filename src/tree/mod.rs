@@ -117,15 +117,14 @@ impl Tree {
 }
 
 impl Cache for Tree {
+    fn spare_bytes(&self) -> usize {
+        self.pool.vacant_segments().iter().map(|it| (it.end - it.start) as usize).sum()
+    }
+
     fn shrink(&self) -> bool {
-        let Some(mut nodes) = self.nodes.try_lock() else { return false };
-        let before = self.pool.reserved_bytes();
-        while self.pool.reserved_bytes() >= before && nodes.evict_oldest(self, |_, node| node.uses_the_pool())
-        {
-        }
-        drop(nodes);
+        let shrank = self.nodes.try_lock().is_some_and(|mut nodes| nodes.shrink(self, None));
         self.remove_orphans();
-        self.pool.reserved_bytes() < before
+        shrank
     }
 }
 

@@ -1,6 +1,7 @@
 //! One recording of a function: how it is made, when it fits a call, and its replay.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
@@ -92,6 +93,15 @@ fn spot_in<'a>(pool: &Arc<Pool>, memory: &'a Allocation) -> Option<&'a Spot> {
 
 fn pooled_address(pool: &Arc<Pool>, region: Region<'_>) -> Option<Address> {
     spot_in(pool, region.memory).map(|spot| spot.range.start + region.offset)
+}
+
+/// The caller's stream, unless the memory is on another device.
+fn stream_for<'a>(memory: &Allocation, stream: &'a Stream) -> Cow<'a, Stream> {
+    if memory.device == *stream.device() {
+        Cow::Borrowed(stream)
+    } else {
+        Cow::Owned(memory.device.current_stream())
+    }
 }
 
 impl Node {
@@ -215,8 +225,8 @@ impl Node {
         self.executable.device.driver().released("a graph", self.executable.retire(false));
     }
 
-    pub fn uses_the_pool(&self) -> bool {
-        !self.footprint.is_empty()
+    pub fn lives_in(&self, segment: &Range<u64>) -> bool {
+        self.footprint.iter().any(|spot| segment.contains(&spot.range.start))
     }
 
     /// Whether it lives in a segment that `other` does without.
@@ -226,21 +236,14 @@ impl Node {
         !self.footprint.iter().all(shared)
     }
 
-    /// Replays a recording that [fits](Self::fits).
+    /// The outputs of a call that it [fits](Self::fits). They can run out, so they come before anything is queued.
     #[inline]
-    pub fn replay<O: Outputs>(
+    pub fn make_outputs(
         &self,
         pool: &Arc<Pool>,
         stream: &Stream,
-        eager: Eager<'_>,
-        inputs: &[Input<'_>],
         site: Site,
-    ) -> Result<O> {
-        let stream_of = |memory: &Allocation| match memory.device == *stream.device() {
-            true => Cow::Borrowed(stream),
-            false => Cow::Owned(memory.device.current_stream()),
-        };
-        // Whatever can run out comes first, so that a failure leaves written inputs as they were.
+    ) -> Result<SmallVec<[Untyped; 4]>> {
         let mut outputs = SmallVec::<[Untyped; 4]>::new();
         for delivery in &self.deliveries {
             outputs.push(match *delivery {
@@ -248,10 +251,21 @@ impl Node {
                     Untyped { memory: pool.tenant_at(&spot.range, site)?, offset, bytes }
                 }
                 Delivery::Copy(Untyped { ref memory, bytes, .. }) => {
-                    Untyped { memory: stream_of(memory).alloc_bytes(bytes, site)?, offset: 0, bytes }
+                    Untyped { memory: stream_for(memory, stream).alloc_bytes(bytes, site)?, offset: 0, bytes }
                 }
             });
         }
+        Ok(outputs)
+    }
+
+    #[inline]
+    pub fn replay<O: Outputs>(
+        &self,
+        stream: &Stream,
+        eager: Eager<'_>,
+        inputs: &[Input<'_>],
+        outputs: SmallVec<[Untyped; 4]>,
+    ) -> Result<O> {
         let slots = || {
             self.bindings.iter().zip(inputs).filter_map(|(binding, input)| match binding {
                 Binding::Slot { slot, is_read } => Some((slot.region(), &input.view, *is_read)),
@@ -267,7 +281,7 @@ impl Node {
             .try_for_each(|(slot, input, _)| stream.copy_region(input.region, slot, None))?;
         for (delivery, output) in self.deliveries.iter().zip(&outputs) {
             if let Delivery::Copy(source) = delivery {
-                stream_of(&source.memory).copy_region(output.region(), source.region(), None)?;
+                stream_for(&source.memory, stream).copy_region(output.region(), source.region(), None)?;
             }
         }
         let rebuilt = O::rebuild(&mut outputs.into_iter(), &mut self.lengths.iter().copied());

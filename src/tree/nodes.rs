@@ -55,6 +55,18 @@ impl Nodes {
         true
     }
 
+    /// Evicts until the pool has given a segment back, and says whether it has. It spares `kept` and its segments.
+    pub fn shrink(&mut self, tree: &Tree, kept: Option<NodeId>) -> bool {
+        let (before, mut segments) = (tree.pool.reserved_bytes(), tree.pool.vacant_segments());
+        segments
+            .retain(|segment| kept.and_then(|id| self.get(id)).is_none_or(|node| !node.lives_in(segment)));
+        while tree.pool.reserved_bytes() >= before
+            && self.evict_oldest(tree, |_, node| segments.iter().any(|segment| node.lives_in(segment)))
+        {
+        }
+        tree.pool.reserved_bytes() < before
+    }
+
     /// Makes room for a node that was recorded when the pool had `reserved` bytes. `None` if it cannot fit.
     pub fn admit(&mut self, tree: &Tree, node: Node, reserved: usize) -> Option<NodeId> {
         let (pool, options) = (&tree.pool, &tree.options);

@@ -179,3 +179,26 @@ fn temporaries_that_keep_growing_leave_a_pool_of_the_largest() {
     (0..3).for_each(|_| f.call(&stream, &sizes, []).unwrap());
     assert_eq!((phases(tree.stats()), tree.stats().pool_bytes), ((1, 1, 1), 80 * MIB));
 }
+
+#[test]
+fn other_recordings_make_room_for_a_replays_output() {
+    let rig = Rig::new();
+    let ([stream], tree) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap());
+    rig.gpu().set_memory_limit(Some(100 * MIB)).unwrap();
+    let (hog, make) =
+        (with_temporaries(&tree), tree.wrap(|stream, (), _| stream.alloc_unshared::<u8>(12 * MIB)));
+    (0..2).for_each(|_| hog.call(&stream, &vec![50], []).and(make.call(&stream, &(), []).map(drop)).unwrap());
+    let held: Vec<_> = (0..6).map(|_| make.call(&stream, &(), []).unwrap()).collect();
+    assert_eq!((held.len(), tree.stats().evictions, tree.stats().recordings_held), (6, 1, 1));
+}
+
+#[test]
+fn a_hopeless_request_costs_no_recording() {
+    let rig = Rig::new();
+    let ([stream], tree) = (rig.streams(), GraphTree::new(rig.gpu()).unwrap());
+    rig.gpu().set_memory_limit(Some(100 * MIB)).unwrap();
+    let (_weights, f) = (stream.alloc::<u8>(70 * MIB).unwrap(), with_temporaries(&tree));
+    (0..2).for_each(|_| f.call(&stream, &vec![12], []).unwrap());
+    assert_error(stream.alloc::<u8>(40 * MIB), ErrorKind::OutOfMemory, &[]);
+    assert_eq!(tree.stats().recordings_held, 1);
+}
