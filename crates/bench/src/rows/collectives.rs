@@ -65,7 +65,7 @@ pub fn be_rank(bench: &Bench, row: &str) -> Result<()> {
     let (raw, ones) = (Raw::join(&comm, &stream)?, stream.upload(&[1f32; LEN])?);
     let mut sums = [stream.zeros::<f32>(LEN)?, stream.zeros::<f32>(LEN)?];
     let (src, dst) = (ones.address()?, sums[1].address()?);
-    let (batch, rounds) = if row == "abort" { (1, 1) } else { (bench.size(32, 2), 15) };
+    let (batch, rounds) = if row == "abort" { (1, 1) } else { (bench.size(32, 2), 45) };
     let mut times = medians(bench, rounds, 2, |side| {
         let time = match side {
             0 => seconds(batch, || comm.all_reduce_into(&stream, &mut sums[0], &ones, Reduction::Sum)),
