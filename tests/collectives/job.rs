@@ -165,8 +165,9 @@ impl Job {
     pub fn join_with(&self, options: CommunicatorOptions) -> Communicator {
         // Loading a kernel later could wait for a stuck collective.
         self.kernel(self.gpu(), "hold");
-        // An end that would give up waiting then hangs, and fails its job.
-        Communicator::from_env_with(Some(self.gpu()), &options.abort_timeout(2 * LIMIT)).unwrap()
+        // A drop cannot say that it gave up waiting, so it is left to hang and fail its job.
+        let options = if self.case.contains("drop") { options.abort_timeout(2 * LIMIT) } else { options };
+        Communicator::from_env_with(Some(self.gpu()), &options).unwrap()
     }
 
     /// Checks an all-reduce, which also makes its connections.
