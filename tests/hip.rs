@@ -188,9 +188,7 @@ fn no_callback_is_still_running_when_the_process_exits() {
     }
     let _turn = crate::support::take_turn();
     for role in ["idle", "busy"] {
-        let process = child::command(role).env("HSA_STANDIN_SLOW_CALLBACKS", "1").spawn().unwrap();
-        let (status, output) = child::wait(process, Duration::from_secs(60));
-        assert!(status.is_some_and(|status| status.success()), "{role}: {status:?}:\n{output}");
+        child::pass(child::command(role).env("HSA_STANDIN_SLOW_CALLBACKS", "1"), Duration::from_secs(60));
     }
 }
 
@@ -229,9 +227,8 @@ fn a_long_graph_can_be_made_on_a_small_stack() {
 fn branches_that_wait_hold_up_no_other_stream() {
     if child::role().is_none() {
         let _turn = crate::support::take_turn();
-        let process = child::command("few queues").env("GPU_MAX_HW_QUEUES", "4").spawn().unwrap();
-        let (status, output) = child::wait(process, Duration::from_secs(120));
-        return assert!(status.is_some_and(|status| status.success()), "{status:?}:\n{output}");
+        child::pass(child::command("few queues").env("GPU_MAX_HW_QUEUES", "4"), Duration::from_secs(120));
+        return;
     }
     let rig = Rig::new();
     let [held, other] = rig.streams();

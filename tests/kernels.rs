@@ -390,7 +390,6 @@ fn a_missing_driver_or_a_bad_setting_says_what_to_do() {
     for (backend, library, expected) in cases {
         let mut command = child::command(expected);
         command.env("TWINLANE_BACKEND", backend).envs((!library.is_empty()).then_some((library, expected)));
-        let (status, output) = child::wait(command.spawn().unwrap(), std::time::Duration::from_secs(60));
-        assert!(status.is_some_and(|status| status.success()), "{output}");
+        child::pass(&mut command, std::time::Duration::from_secs(60));
     }
 }

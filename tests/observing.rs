@@ -60,10 +60,7 @@ fn assert_logs<R>(lines: &[&[&str]], work: impl FnOnce() -> R) -> R {
 /// Runs the present test again with these variables, and returns what it printed.
 fn run_with(change: impl FnOnce(&mut Command) -> &mut Command) -> String {
     let _turn = take_turn();
-    let (status, output) =
-        child::wait(change(&mut child::command("observed")).spawn().unwrap(), Duration::from_secs(120));
-    assert!(status.is_some_and(|status| status.success()), "{output}");
-    output
+    child::pass(change(&mut child::command("observed")), Duration::from_secs(120))
 }
 
 #[test]

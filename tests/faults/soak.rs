@@ -56,9 +56,7 @@ fn sixteen_threads_get_right_results_in_flat_memory() {
     // The heap is the process's, so no other test may run in it.
     if child::role().is_none() {
         let _turn = crate::support::take_turn();
-        let (status, output) =
-            child::wait(child::command("soak").spawn().unwrap(), time + Duration::from_secs(90));
-        assert!(status.is_some_and(|status| status.success()), "the soak ended with {status:?}:\n{output}");
+        let output = child::pass(&mut child::command("soak"), time + Duration::from_secs(90));
         return output.lines().filter(|line| line.starts_with("soak: ")).for_each(say);
     }
     let rig = &rig(3);

@@ -40,6 +40,14 @@ pub fn wait(mut child: Child, limit: Duration) -> (Option<std::process::ExitStat
     (status, readers.map(|reader| reader.join().unwrap()).concat())
 }
 
+/// Requires a child to succeed in time, and returns what it printed.
+#[track_caller]
+pub fn pass(command: &mut Command, limit: Duration) -> String {
+    let (status, output) = wait(command.spawn().unwrap(), limit);
+    assert!(status.is_some_and(|status| status.success()), "{command:?} ended with {status:?}:\n{output}");
+    output
+}
+
 /// Runs `body` in a child process, which must pass in time, and returns what it printed.
 /// In the child it returns `None`.
 pub fn isolated(body: impl FnOnce()) -> Option<String> {
@@ -48,8 +56,7 @@ pub fn isolated(body: impl FnOnce()) -> Option<String> {
         return None;
     }
     let _turn = super::take_turn();
-    let (status, output) = wait(command("isolated").spawn().unwrap(), Duration::from_secs(120));
-    assert!(status.is_some_and(|status| status.success()), "the child ended with {status:?}:\n{output}");
+    let output = pass(&mut command("isolated"), Duration::from_secs(120));
     output.lines().filter(|line| line.starts_with("skipped: ")).for_each(super::say);
     Some(output)
 }
