@@ -123,6 +123,12 @@ impl Allocation {
         if self.is_imported() { &self.device.0.imports.record } else { &self.record }
     }
 
+    /// Equal for allocations that share a record, for as long as either lives.
+    #[inline]
+    pub fn record_key(&self) -> usize {
+        std::ptr::from_ref(self.record()).addr()
+    }
+
     #[inline]
     pub fn tenant(&self) -> Option<&Tenant> {
         match &self.backing {

@@ -33,12 +33,12 @@ pub(super) struct Footprint {
 impl Footprint {
     #[inline]
     fn find(&self, memory: &Allocation) -> Option<&Root> {
-        self.index.get(&std::ptr::from_ref(memory.record()).addr()).map(|&at| &self.roots[at])
+        self.index.get(&memory.record_key()).map(|&at| &self.roots[at])
     }
 
     #[inline]
     fn root(&mut self, memory: &Arc<Allocation>) -> &mut Root {
-        let key = std::ptr::from_ref(memory.record()).addr();
+        let key = memory.record_key();
         let at = self.index.get(&key).copied().unwrap_or_else(|| self.add_root(key, memory));
         &mut self.roots[at]
     }

@@ -94,7 +94,8 @@ impl Communicator {
     /// old rank. Every rank calls this, and waits; one with no color gets none.
     ///
     /// It begins with two collectives of this communicator, so a rank that stays away has that aborted at its
-    /// [`timeout`](CommunicatorOptions::timeout). The new communicator has this one's deadlines, and is otherwise independent of it.
+    /// [`timeout`](CommunicatorOptions::timeout). The new communicator has this one's deadlines, and is otherwise
+    /// independent of it.
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
         const NONE: i64 = -1;
         let stream = self.device().current_stream();

@@ -21,8 +21,8 @@ const TICK: Duration = Duration::from_millis(20);
 pub(super) fn run(member: &Arc<Member>) {
     let end = watch(member);
     let is_whole = end.orderly || (end.wanted && member.ledger.is_whole());
-    if let Some(peers) = member.peers.lock().take().filter(|_| !is_whole) {
-        peers.note(Leaving::Failed);
+    if let Some(peers) = member.peers.lock().take() {
+        peers.note(if is_whole { Leaving::Closed } else { Leaving::Failed });
     }
     oversee(member, &end);
 }

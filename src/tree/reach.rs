@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::signature::Input;
-use crate::buffer::{Allocation, Region};
+use crate::buffer::Region;
 use crate::capture::Contents;
 use crate::order::Mode;
 
@@ -11,14 +11,11 @@ use crate::order::Mode;
 /// written comes twice. The recording keeps the records alive.
 pub(super) struct Reach(Vec<(usize, Range<u64>, bool)>);
 
-fn key(memory: &Allocation) -> usize {
-    std::ptr::from_ref(memory.record()).addr()
-}
-
 impl Reach {
     pub fn of(contents: &Contents) -> Self {
         let places = contents.places.iter();
-        let mut all: Vec<_> = places.map(|it| (key(&it.root), it.range.clone(), it.mode.writes())).collect();
+        let mut all: Vec<_> =
+            places.map(|it| (it.root.record_key(), it.range.clone(), it.mode.writes())).collect();
         all.sort_by_key(|entry| entry.0);
         Self(all)
     }
@@ -27,7 +24,7 @@ impl Reach {
     #[inline]
     fn overlapping(&self, region: Region<'_>) -> impl Iterator<Item = (bool, bool)> {
         let place = region.used(Mode::Read).place();
-        let (record, ours) = place.map_or((0, 0..0), |place| (key(place.root), place.range));
+        let (record, ours) = place.map_or((0, 0..0), |place| (place.root.record_key(), place.range));
         let from = &self.0[self.0.partition_point(|entry| entry.0 < record)..];
         from.iter().take_while(move |entry| entry.0 == record).filter_map(move |(_, range, is_written)| {
             let covers = range.start <= ours.start && ours.end <= range.end;
