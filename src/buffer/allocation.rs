@@ -1,14 +1,16 @@
 //! What a buffer's handle and a graph both keep alive.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
-use twinlane_backend::{Address, Result};
+use twinlane_backend::{Address, Result, bail};
 
-use super::pool::Tenant;
+use super::shells::Shells;
 use crate::device::{Device, Import};
 use crate::memory::{BlockId, Site, User};
-use crate::order::{Clock, Mode, Record, Touch};
+use crate::order::{Clock, Record};
+
+thread_local!(static SHELLS: Shells<Allocation> = const { Shells::new() });
 
 /// Gets the last uses of something that nobody can use any more.
 type Release = Box<dyn FnOnce(&Device, Clock) + Send + Sync>;
@@ -51,7 +53,7 @@ impl Allocation {
             return Ok(Self::resource(device, None));
         }
         // Built in place: `Arc::new` would copy it, which is a fifth of the time of an allocation.
-        let place = super::handle::shell();
+        let place = Shells::take(&SHELLS);
         let grant = if pinned { &device.0.pinned } else { &device.0.memory }.allocate(bytes, user, site)?;
         let this = Self {
             device: device.clone(),
@@ -63,6 +65,14 @@ impl Allocation {
         unsafe {
             Arc::as_ptr(&place).cast::<Self>().cast_mut().write(this);
             Ok(place.assume_init())
+        }
+    }
+
+    /// Drops a reference, and keeps the shell of a block that had no other.
+    pub(super) fn let_go(memory: Arc<Self>) {
+        if memory.is_device_block() {
+            // SAFETY: only a tenant is ever reached again from a `Weak`.
+            unsafe { Shells::drop_and_keep(&SHELLS, memory) }
         }
     }
 
@@ -123,6 +133,12 @@ impl Allocation {
         if self.is_imported() { &self.device.0.imports.record } else { &self.record }
     }
 
+    /// Holds the uses of a block or a resource, and not those of a tenant or an import.
+    #[inline(always)]
+    pub(super) fn own_record(&self) -> &Record {
+        &self.record
+    }
+
     /// Equal for allocations that share a record, for as long as either lives.
     #[inline]
     pub fn record_key(&self) -> usize {
@@ -151,7 +167,7 @@ impl Drop for Allocation {
             Backing::Device(id) => self.device.0.memory.free(*id, self.record.last_uses()),
             Backing::Pinned(id) => self.device.0.pinned.free(*id, self.record.last_uses()),
             Backing::Pool(_) => {}
-            Backing::Imported(import) => import.release(&self.device),
+            Backing::Imported(import) => self.device.0.imports.release(import, &self.device.0.family),
             Backing::Resource(release) => {
                 release.take().into_iter().for_each(|release| release(&self.device, self.record.last_uses()))
             }
@@ -159,109 +175,78 @@ impl Drop for Allocation {
     }
 }
 
-/// A range of an allocation.
-#[derive(Clone, Copy)]
-pub(crate) struct Region<'a> {
-    pub(crate) memory: &'a Arc<Allocation>,
-    pub(crate) offset: u64,
-    pub(crate) bytes: usize,
-}
+/// Says whether taking a range of a segment would add no edge to the graph.
+pub(crate) type Judge<'a> = &'a dyn Fn(&Arc<Allocation>, &Range<u64>) -> bool;
 
-impl<'a> Region<'a> {
-    #[inline]
-    pub(crate) fn first(memory: &'a Arc<Allocation>, bytes: usize) -> Self {
-        Self { memory, offset: 0, bytes }
-    }
-
-    /// All of a resource.
-    #[inline]
-    pub(crate) fn resource(memory: &'a Arc<Allocation>) -> Self {
-        Self::first(memory, usize::MAX)
-    }
-
-    #[inline]
-    pub(crate) fn part(self, start: usize, bytes: usize) -> Self {
-        Self { offset: self.offset + start as u64, bytes, ..self }
-    }
-
-    #[inline]
-    pub(crate) fn used(self, mode: Mode) -> Use<'a> {
-        Use { region: self, mode }
-    }
-
-    /// Where it starts, among the regions that share its record. No tenant is placed for that.
-    #[inline]
-    pub(crate) fn start(self) -> u64 {
-        self.memory.address + self.offset
-    }
-
-    /// Whether the two have a byte in common. Imports can, though they are different allocations.
-    #[inline]
-    pub(crate) fn overlaps(self, other: Region<'_>) -> bool {
-        let end = |region: Region<'_>| region.start() + region.bytes as u64;
-        std::ptr::eq(self.memory.record(), other.memory.record())
-            && self.start().max(other.start()) < end(self).min(end(other))
-    }
-
-    /// Its address, which from now on does not change.
-    pub(crate) fn address(self) -> Result<Address> {
-        Ok(self.used(Mode::Read).place()?.range.start)
-    }
-}
-
-/// An operation's operand.
-#[derive(Clone, Copy)]
-pub(crate) struct Use<'a> {
-    pub region: Region<'a>,
-    pub mode: Mode,
-}
-
-impl<'a> Use<'a> {
-    /// Its use of its allocation's own record. Not for a tenant or an import, whose uses are kept elsewhere.
-    #[inline(always)]
-    pub fn own_touch(&self) -> Touch<'a> {
-        let (record, start) = (&self.region.memory.record, self.region.start());
-        Touch { record, range: start..start + self.region.bytes as u64, mode: self.mode, tenant: 0 }
-    }
-
-    /// Finds the operand in memory. A tenant with no place yet is given one.
-    #[inline(always)]
-    pub fn place(self) -> Result<Place<&'a Arc<Allocation>>> {
-        let memory = self.region.memory;
-        Ok(match memory.tenant() {
-            None => self.at(memory, memory.address, 0),
-            Some(tenant) => {
-                let (segment, address) = tenant.settle(&|_, _| false)?;
-                self.at(segment, address, tenant.id)
-            }
-        })
-    }
-
-    #[inline]
-    pub fn at(self, root: &'a Arc<Allocation>, base: Address, tenant: u64) -> Place<&'a Arc<Allocation>> {
-        let start = base + self.region.offset;
-        Place { root, range: start..start + self.region.bytes as u64, mode: self.mode, tenant }
-    }
-}
-
-/// An operand in memory: a range of addresses, and the allocation whose record covers them.
+/// A range of a segment.
 #[derive(Clone)]
-pub(crate) struct Place<R> {
-    pub root: R,
+pub(crate) struct Spot {
+    pub segment: Arc<Allocation>,
     pub range: Range<u64>,
-    pub mode: Mode,
-    pub tenant: u64,
 }
 
-impl<R: std::borrow::Borrow<Arc<Allocation>>> Place<R> {
-    pub fn borrowed(&self) -> Place<&Arc<Allocation>> {
-        Place { root: self.root.borrow(), range: self.range.clone(), mode: self.mode, tenant: self.tenant }
+/// A pool, as its tenants see it.
+pub(super) trait Landlord: Send + Sync {
+    fn place(&self, bytes: usize, site: Site, judge: Judge<'_>) -> Result<Spot>;
+    fn vacate(&self, spot: Spot);
+}
+
+/// A buffer in a pool. It keeps its own segment alive, and not the whole pool.
+pub(crate) struct Tenant {
+    /// Tells its data from that of others at the same place. Zero for a tree's inputs and outputs.
+    pub id: u64,
+    pub bytes: usize,
+    pub site: Site,
+    pool: Weak<dyn Landlord>,
+    spot: OnceLock<Spot>,
+}
+
+impl Tenant {
+    pub(super) fn new(
+        id: u64,
+        bytes: usize,
+        site: Site,
+        pool: Weak<dyn Landlord>,
+        spot: Option<Spot>,
+    ) -> Self {
+        Self { id, bytes, site, pool, spot: spot.map_or_else(OnceLock::new, OnceLock::from) }
+    }
+
+    pub fn spot(&self) -> Option<&Spot> {
+        self.spot.get()
+    }
+
+    pub fn is_of<P>(&self, pool: &Arc<P>) -> bool {
+        std::ptr::addr_eq(self.pool.as_ptr(), Arc::as_ptr(pool))
+    }
+
+    /// Its segment and address, chosen now if need be.
+    pub fn settle(&self, judge: Judge<'_>) -> Result<(&Arc<Allocation>, Address)> {
+        let spot = match self.spot.get() {
+            Some(spot) => spot,
+            None => {
+                let Some(pool) = self.pool.upgrade() else {
+                    bail!(
+                        Stale,
+                        "the buffer allocated at {} has no memory, because its capture failed; allocate another",
+                        self.site
+                    )
+                };
+                let mut chosen = Some(pool.place(self.bytes, self.site, judge)?);
+                let spot = self.spot.get_or_init(|| chosen.take().expect("the closure runs at most once"));
+                // Another thread was first.
+                chosen.into_iter().for_each(|unused| pool.vacate(unused));
+                spot
+            }
+        };
+        Ok((&spot.segment, spot.range.start))
     }
 }
 
-impl<'a> Place<&'a Arc<Allocation>> {
-    #[inline]
-    pub fn touch(&self) -> Touch<'a> {
-        Touch { record: self.root.record(), range: self.range.clone(), mode: self.mode, tenant: self.tenant }
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        if let (Some(spot), Some(pool)) = (self.spot.take(), self.pool.upgrade()) {
+            pool.vacate(spot);
+        }
     }
 }

@@ -5,6 +5,8 @@ mod element;
 mod handle;
 mod pinned;
 mod pool;
+mod region;
+mod shells;
 mod view;
 
 use std::fmt;
@@ -12,12 +14,13 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-pub(crate) use allocation::{Allocation, Place, Region, Use};
+pub(crate) use allocation::{Allocation, Spot};
 use bytemuck::Pod;
 pub(crate) use element::{Element, bytes_of};
 pub(crate) use pinned::HostAccess;
 pub use pinned::{PinnedBuffer, PinnedRead, PinnedWrite};
-pub(crate) use pool::{Pool, Spot};
+pub(crate) use pool::Pool;
+pub(crate) use region::{Place, Region, Use};
 use twinlane_backend::{Error, Result};
 pub use view::{AnyView, AsView, AsViewMut, View, ViewMut};
 

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use twinlane_backend::{Access, Result, bail};
 
-use super::allocation::{Allocation, Region};
+use super::allocation::Allocation;
 use super::element::bytes_of;
+use super::region::Region;
 use super::view::{AnyView, AsView, AsViewMut, View, ViewMut, erase, readable, writable};
 use crate::device::Device;
 use crate::order::{HostUse, Mode};

@@ -8,13 +8,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use twinlane_backend::{Address, ErrorKind, Result, bail};
+use twinlane_backend::{ErrorKind, Result};
 
-use super::allocation::Allocation;
+use super::allocation::{Allocation, Judge, Landlord, Spot, Tenant};
 use crate::device::Device;
 use crate::memory::{GRAIN, SEGMENT, Site, User};
 use crate::order::stale;
@@ -23,16 +23,6 @@ use crate::order::stale;
 const RESTING_PLACES: usize = 32;
 /// How many bytes of them a pool grows for.
 const RESTING_BYTES: u64 = 256 << 20;
-
-/// Says whether taking a range of a segment would add no edge to the graph.
-pub(crate) type Judge<'a> = &'a dyn Fn(&Arc<Allocation>, &Range<u64>) -> bool;
-
-/// A range of a segment.
-#[derive(Clone)]
-pub(crate) struct Spot {
-    pub segment: Arc<Allocation>,
-    pub range: Range<u64>,
-}
 
 impl Spot {
     fn size(&self) -> u64 {
@@ -173,8 +163,7 @@ impl Pool {
     }
 
     fn numbered(self: &Arc<Self>, id: u64, bytes: usize, site: Site) -> Arc<Allocation> {
-        let tenant = Tenant { id, bytes, site, pool: Arc::downgrade(self), spot: OnceLock::new() };
-        Allocation::of_tenant(&self.device, tenant)
+        Allocation::of_tenant(&self.device, Tenant::new(id, bytes, site, Arc::downgrade(self) as _, None))
     }
 
     /// Whether no tenant lives in any of these ranges.
@@ -188,44 +177,9 @@ impl Pool {
         let mut space = self.space.lock();
         let Some(at) = space.gap_around(range) else { return stale() };
         let spot = space.carve(at, range.clone());
-        let (bytes, spot) = (spot.size() as usize, OnceLock::from(space.count(spot)));
+        let (bytes, spot) = (spot.size() as usize, Some(space.count(spot)));
         drop(space);
-        Ok(Allocation::of_tenant(
-            &self.device,
-            Tenant { id: 0, bytes, site, pool: Arc::downgrade(self), spot },
-        ))
-    }
-
-    fn place(&self, bytes: usize, site: Site, judge: Judge<'_>) -> Result<Spot> {
-        // A size too large to round is left for the allocator to refuse.
-        let round = |to| bytes.checked_next_multiple_of(to).unwrap_or(bytes);
-        let size = round(GRAIN) as u64;
-        let wasted = {
-            let mut space = self.space.lock();
-            if let Some(spot) = space.take_unchained(size, judge) {
-                return Ok(space.count(spot));
-            }
-            space.resting.iter().map(Spot::size).sum::<u64>()
-        };
-        // Later buffers may need the room that would keep this one independent.
-        let is_ample = |wanted| wanted <= RESTING_BYTES && wanted <= self.device.0.memory.room() as u64 / 4;
-        if wasted > 0 && (self.of_tree || !is_ample(wasted.saturating_add(round(SEGMENT) as u64))) {
-            let mut space = self.space.lock();
-            if let Some(spot) = space.take_chained(size) {
-                return Ok(space.count(spot));
-            }
-        }
-        let grown = self.new_segment(bytes, site);
-        let mut space = self.space.lock();
-        let spot = match grown {
-            Ok(whole) => {
-                space.add_segment(whole);
-                space.take_gap(size).expect("the new segment is large enough")
-            }
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => space.take_chained(size).ok_or(error)?,
-            Err(error) => return Err(error),
-        };
-        Ok(space.count(spot))
+        Ok(Allocation::of_tenant(&self.device, Tenant::new(0, bytes, site, Arc::downgrade(self) as _, spot)))
     }
 
     fn new_segment(&self, bytes: usize, site: Site) -> Result<Spot> {
@@ -241,18 +195,6 @@ impl Pool {
         let whole = self.new_segment(bytes.saturating_sub(taken).max(1), site)?;
         self.space.lock().add_segment(whole);
         Ok(())
-    }
-
-    fn vacate(&self, spot: Spot) {
-        let mut space = self.space.lock();
-        space.taken -= spot.size();
-        space.resting.push_back(spot);
-        let kept = if space.captures > 0 { RESTING_PLACES } else { 0 };
-        if space.resting.len() > kept
-            && let Some(oldest) = space.resting.pop_front()
-        {
-            space.add_gap(oldest);
-        }
     }
 
     /// Gives back the segments that no graph or tenant uses.
@@ -288,52 +230,48 @@ impl Pool {
     }
 }
 
-/// A buffer in a pool. It keeps its own segment alive, and not the whole pool.
-pub(crate) struct Tenant {
-    /// Tells its data from that of others at the same place. Zero for a tree's inputs and outputs.
-    pub id: u64,
-    pub bytes: usize,
-    pub site: Site,
-    pool: Weak<Pool>,
-    spot: OnceLock<Spot>,
-}
-
-impl Tenant {
-    pub fn spot(&self) -> Option<&Spot> {
-        self.spot.get()
-    }
-
-    pub fn is_of(&self, pool: &Arc<Pool>) -> bool {
-        std::ptr::eq(self.pool.as_ptr(), Arc::as_ptr(pool))
-    }
-
-    /// Its segment and address, chosen now if need be.
-    pub fn settle(&self, judge: Judge<'_>) -> Result<(&Arc<Allocation>, Address)> {
-        let spot = match self.spot.get() {
-            Some(spot) => spot,
-            None => {
-                let Some(pool) = self.pool.upgrade() else {
-                    bail!(
-                        Stale,
-                        "the buffer allocated at {} has no memory, because its capture failed; allocate another",
-                        self.site
-                    )
-                };
-                let mut chosen = Some(pool.place(self.bytes, self.site, judge)?);
-                let spot = self.spot.get_or_init(|| chosen.take().expect("the closure runs at most once"));
-                // Another thread was first.
-                chosen.into_iter().for_each(|unused| pool.vacate(unused));
-                spot
+impl Landlord for Pool {
+    fn place(&self, bytes: usize, site: Site, judge: Judge<'_>) -> Result<Spot> {
+        // A size too large to round is left for the allocator to refuse.
+        let round = |to| bytes.checked_next_multiple_of(to).unwrap_or(bytes);
+        let size = round(GRAIN) as u64;
+        let wasted = {
+            let mut space = self.space.lock();
+            if let Some(spot) = space.take_unchained(size, judge) {
+                return Ok(space.count(spot));
             }
+            space.resting.iter().map(Spot::size).sum::<u64>()
         };
-        Ok((&spot.segment, spot.range.start))
+        // Later buffers may need the room that would keep this one independent.
+        let is_ample = |wanted| wanted <= RESTING_BYTES && wanted <= self.device.0.memory.room() as u64 / 4;
+        if wasted > 0 && (self.of_tree || !is_ample(wasted.saturating_add(round(SEGMENT) as u64))) {
+            let mut space = self.space.lock();
+            if let Some(spot) = space.take_chained(size) {
+                return Ok(space.count(spot));
+            }
+        }
+        let grown = self.new_segment(bytes, site);
+        let mut space = self.space.lock();
+        let spot = match grown {
+            Ok(whole) => {
+                space.add_segment(whole);
+                space.take_gap(size).expect("the new segment is large enough")
+            }
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => space.take_chained(size).ok_or(error)?,
+            Err(error) => return Err(error),
+        };
+        Ok(space.count(spot))
     }
-}
 
-impl Drop for Tenant {
-    fn drop(&mut self) {
-        if let (Some(spot), Some(pool)) = (self.spot.take(), self.pool.upgrade()) {
-            pool.vacate(spot);
+    fn vacate(&self, spot: Spot) {
+        let mut space = self.space.lock();
+        space.taken -= spot.size();
+        space.resting.push_back(spot);
+        let kept = if space.captures > 0 { RESTING_PLACES } else { 0 };
+        if space.resting.len() > kept
+            && let Some(oldest) = space.resting.pop_front()
+        {
+            space.add_gap(oldest);
         }
     }
 }

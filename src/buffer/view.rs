@@ -9,8 +9,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use twinlane_backend::{Result, bail};
 
-use super::allocation::Region;
 use super::element::{Element, bytes_of};
+use super::region::Region;
 use crate::device::Device;
 
 /// Gives the runtime the memory behind a handle. Without `T`, users could claim any handle for a type of their own.

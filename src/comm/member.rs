@@ -43,6 +43,10 @@ pub(super) enum Ending {
 }
 
 impl Member {
+    pub fn all_of(device: &Device) -> &Members<Self> {
+        Members::of(device)
+    }
+
     /// Refuses all further work, and has the threads release everything. It calls no driver, and the first end
     /// stands. Returns that end's error.
     pub fn end(&self, ending: Ending, cause: fmt::Arguments<'_>) -> Error {
@@ -74,7 +78,7 @@ impl Member {
         }
         self.ledger.reported.store(!matches!(ending, Ending::Failed(_)), SeqCst);
         if !state.pending.is_empty() {
-            Members::of(&self.device).note_loss(&self.ledger, state.pending.iter().map(|entry| entry.stamp));
+            Self::all_of(&self.device).note_loss(&self.ledger, state.pending.iter().map(|entry| entry.stamp));
         }
         state.end = Some(End { error: error.clone(), orderly, wanted });
         self.ledger.changed.notify_all();
@@ -131,6 +135,12 @@ impl Member {
                 self.ledger.queued(None);
             }
         }
+    }
+}
+
+impl AsRef<Ledger> for Member {
+    fn as_ref(&self) -> &Ledger {
+        &self.ledger
     }
 }
 

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use twinlane_backend::Result;
 
 use super::ledger::Ledger;
-use super::member::Member;
 use crate::device::{Aborts, Device};
 use crate::order::Stamp;
 use crate::runtime::Family;
@@ -22,29 +21,31 @@ struct Loss {
     firsts: Vec<Stamp>,
 }
 
-#[derive(Default)]
-pub(super) struct Members {
-    all: Mutex<Vec<Weak<Member>>>,
+/// All that it knows of a member is its ledger.
+pub(super) struct Members<M> {
+    all: Mutex<Vec<Weak<M>>>,
     loss_count: AtomicU64,
     losses: Mutex<Vec<Loss>>,
 }
 
-impl Members {
+impl<M: AsRef<Ledger> + Send + Sync + 'static> Members<M> {
     /// More than are aborted on one device before a wait that they held up has returned.
     const KEPT_LOSSES: usize = 16;
 
     pub(super) fn of(device: &Device) -> &Self {
-        let aborts: &dyn Any = &**device.0.aborts.get_or_init(|| Box::<Self>::default());
+        let empty =
+            || Self { all: Mutex::default(), loss_count: AtomicU64::new(0), losses: Mutex::default() };
+        let aborts: &dyn Any = &**device.0.aborts.get_or_init(|| Box::new(empty()));
         aborts.downcast_ref().expect("nothing else sets a device's aborts")
     }
 
-    pub(super) fn add(&self, member: &Arc<Member>) {
+    pub(super) fn add(&self, member: &Arc<M>) {
         let mut all = self.all.lock();
         all.retain(|member| member.strong_count() > 0);
         all.push(Arc::downgrade(member));
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<Member>> {
+    pub(super) fn alive(&self) -> Vec<Arc<M>> {
         self.all.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
@@ -63,7 +64,7 @@ impl Members {
     }
 }
 
-impl Aborts for Members {
+impl<M: AsRef<Ledger> + Send + Sync + 'static> Aborts for Members<M> {
     fn count(&self) -> u64 {
         self.loss_count.load(SeqCst)
     }
@@ -71,7 +72,10 @@ impl Aborts for Members {
     fn check(&self, family: &Family, before: u64, until: Option<Stamp>) -> Result<()> {
         let lanes = &family.order.lanes;
         if family.gate.unfinished_collectives.load(SeqCst) > 0 {
-            self.all().iter().for_each(|it| it.ledger.retire_known(&mut it.ledger.state.lock(), lanes));
+            for member in self.alive() {
+                let ledger = M::as_ref(&member);
+                ledger.retire_known(&mut ledger.state.lock(), lanes);
+            }
         }
         if self.loss_count.load(SeqCst) > 0 {
             let is_news = |loss: &&Loss| loss.number >= before || !loss.ledger.reported.load(SeqCst);

@@ -28,7 +28,6 @@ mod watchdog;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 pub use group::CommunicatorGroup;
 pub use options::{CommunicatorId, CommunicatorOptions};
@@ -39,9 +38,6 @@ use self::lifeline::Leaving;
 use self::member::{Ending, Member, Owner};
 use crate::device::Device;
 use crate::thread;
-
-/// How long work that should be about to finish is waited for, before it counts as stuck.
-const GRACE: Duration = Duration::from_millis(500);
 
 /// One rank of a group of devices that run collectives together, over NCCL, RCCL or the simulator.
 ///

@@ -10,7 +10,6 @@ use super::launcher::{Launch, MOST_RANKS};
 use super::ledger::Ledger;
 use super::lifeline::{Leaving, Peers};
 use super::member::{Member, Owner};
-use super::members::Members;
 use super::{Communicator, CommunicatorId, CommunicatorOptions, rendezvous, teardown, watchdog};
 use crate::buffer::Allocation;
 use crate::device::Device;
@@ -166,7 +165,7 @@ impl Communicator {
             graphs: Mutex::default(),
             peers: Mutex::new(peers),
         });
-        Members::of(device).add(&member);
+        Member::all_of(device).add(&member);
         teardown::spawn("twinlane-watchdog", &member, watchdog::run)?;
         teardown::spawn("twinlane-poller", &member, teardown::run_poller).inspect_err(|cause| {
             member.ledger.state.lock().drained = true;

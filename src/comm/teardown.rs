@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use twinlane_backend::{Error, Result, error};
 
-use super::GRACE;
 use super::member::{Member, Owner};
 use crate::runtime::exit;
 use crate::thread;
 
+/// How long work that should be about to finish is waited for, before it counts as stuck.
+pub(super) const GRACE: Duration = Duration::from_millis(500);
 pub(super) const BUSY_TICK: Duration = Duration::from_millis(2);
 const IDLE_TICK: Duration = Duration::from_millis(20);
 

@@ -12,8 +12,7 @@ use twinlane_backend::{Error, ErrorKind, error};
 use super::ledger::{End, State};
 use super::lifeline::Leaving;
 use super::member::{Ending, Member};
-use super::members::Members;
-use super::{GRACE, teardown};
+use super::teardown::{self, GRACE};
 use crate::runtime::Pass;
 
 const TICK: Duration = Duration::from_millis(20);
@@ -146,7 +145,7 @@ fn wait_for_leave<'a>(member: &'a Arc<Member>, end: &End) -> Option<Pass<'a>> {
 }
 
 fn neighbours(member: &Arc<Member>) -> impl Iterator<Item = Arc<Member>> {
-    Members::of(&member.device).all().into_iter().filter(|other| !Arc::ptr_eq(other, member))
+    Member::all_of(&member.device).alive().into_iter().filter(|other| !Arc::ptr_eq(other, member))
 }
 
 fn abort_stuck_neighbours(member: &Arc<Member>) {

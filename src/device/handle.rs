@@ -4,8 +4,6 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::DeviceState;
-
 /// How long a device lives.
 #[derive(Clone, Copy)]
 pub(crate) enum Life {
@@ -16,22 +14,18 @@ pub(crate) enum Life {
 
 /// Every buffer and stream holds one. Counting them would be a quarter of an allocation's atomic operations,
 /// on a cache line that all threads share, so a device that is never closed is not counted.
-#[derive(Clone)]
-pub(crate) struct Handle {
-    state: NonNull<DeviceState>,
-    _counted: Option<Arc<DeviceState>>,
+pub(crate) struct Handle<State> {
+    state: NonNull<State>,
+    _counted: Option<Arc<State>>,
 }
 
-// SAFETY: it is used as a shared reference to the state, which `new` requires to be both.
-unsafe impl Send for Handle {}
+// SAFETY: it is used as a shared reference or an `Arc` is.
+unsafe impl<State: Send + Sync> Send for Handle<State> {}
 // SAFETY: as above.
-unsafe impl Sync for Handle {}
+unsafe impl<State: Send + Sync> Sync for Handle<State> {}
 
-impl Handle {
-    pub fn new(state: DeviceState, life: Life) -> Self
-    where
-        DeviceState: Send + Sync,
-    {
+impl<State: 'static> Handle<State> {
+    pub fn new(state: State, life: Life) -> Self {
         match life {
             Life::Process => Self { state: Box::leak(Box::new(state)).into(), _counted: None },
             Life::Counted => {
@@ -42,11 +36,18 @@ impl Handle {
     }
 }
 
-impl Deref for Handle {
-    type Target = DeviceState;
+impl<State> Clone for Handle<State> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { state: self.state, _counted: self._counted.clone() }
+    }
+}
+
+impl<State> Deref for Handle<State> {
+    type Target = State;
 
     #[inline(always)]
-    fn deref(&self) -> &DeviceState {
+    fn deref(&self) -> &State {
         // SAFETY: the state is never freed, or else this handle counts towards it.
         unsafe { self.state.as_ref() }
     }

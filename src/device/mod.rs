@@ -22,7 +22,7 @@ use self::imports::Imports;
 use self::lanes::DeviceLanes;
 use crate::driver::Driver;
 use crate::memory::{Allocator, Kind, MemoryStats, Size};
-use crate::order::Order;
+use crate::order::{Order, Stamp};
 use crate::runtime::Family;
 use crate::thread;
 
@@ -40,7 +40,7 @@ use crate::thread;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Device(pub(crate) Handle);
+pub struct Device(pub(crate) Handle<DeviceState>);
 
 pub(crate) struct DeviceState {
     pub family: Arc<Family>,
@@ -99,6 +99,27 @@ impl Device {
     #[inline]
     pub(crate) fn is_related(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0.family, &other.0.family)
+    }
+
+    /// Runs a wait for work up to `until`, or for all of the device's. It fails if aborted work came before that
+    /// point, and either the abort happened meanwhile or the program has not yet been told of it.
+    #[inline]
+    pub(crate) fn watch_wait(&self, until: Option<Stamp>, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        let before = self.begin_wait();
+        wait()?;
+        self.end_wait(before, until)
+    }
+
+    /// The first half of [`watch_wait`](Self::watch_wait), for a wait that is not one call.
+    #[inline]
+    pub(crate) fn begin_wait(&self) -> u64 {
+        self.0.aborts.get().map_or(0, |aborts| aborts.count())
+    }
+
+    /// The second half, once the work is over.
+    #[inline]
+    pub(crate) fn end_wait(&self, before: u64, until: Option<Stamp>) -> Result<()> {
+        self.0.aborts.get().map_or(Ok(()), |aborts| aborts.check(&self.0.family, before, until))
     }
 
     /// Reports, once, the panic of a host function.

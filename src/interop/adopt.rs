@@ -7,7 +7,6 @@ use twinlane_backend::{Result, bail};
 
 use super::lent::find_export;
 use crate::buffer::{Allocation, Buffer, Region, bytes_of};
-use crate::device::Import;
 use crate::op::Op;
 use crate::order::{Clock, Mode};
 use crate::stream::Stream;
@@ -84,7 +83,7 @@ impl Stream {
             device.0.family.release_after(arrival, || drop(owner));
             return Ok(Buffer::new(memory, offset, bytes));
         }
-        let (import, parts) = Import::new(device, address..end, owner);
+        let (import, parts) = device.0.imports.admit(address..end, owner);
         let memory = Allocation::imported(device, address, import);
         for (part, mode) in parts {
             let (offset, bytes) = (part.start - address, (part.end - part.start) as usize);

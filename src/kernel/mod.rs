@@ -5,30 +5,27 @@ mod check;
 mod grid;
 mod module;
 mod precedent;
+mod queued;
 
-use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 pub use args::{Arg, ArgList, Args, ByValue, Declared};
 pub use grid::Grid;
 pub use module::{Kernel, Module};
 use smallvec::SmallVec;
-use twinlane_backend::{Access, Launch, RawFunction, RawStream, Result, bail};
+use twinlane_backend::{Result, bail};
 
-use self::args::{Passed, Slot};
+use self::args::Passed;
 use self::grid::Shape;
 use self::precedent::Precedent;
+use self::queued::{FEW_ARGUMENTS, Queued};
 use crate::buffer::Place;
-use crate::device::Device;
 use crate::op::Op;
-use crate::order::Touch;
 use crate::stream::{Route, Stream};
 
 /// A kernel that starts early holds its multiprocessors while it waits. Up to this many threads for each, two
 /// kernels fit side by side. Far past it, waiting takes more from the predecessor than the early start gains.
 const OVERLAP_THREADS_PER_MULTIPROCESSOR: u64 = 1024;
-/// So many arguments take no heap allocation.
-const FEW_ARGUMENTS: usize = 16;
 
 impl Stream {
     /// Queues a kernel. Its arguments are checked against its signature, and the launch is ordered after
@@ -151,53 +148,4 @@ impl Stream {
         device.0.capabilities.overlapped_launch
             && threads <= OVERLAP_THREADS_PER_MULTIPROCESSOR * device.properties().multiprocessors as u64
     }
-}
-
-/// A launch that has been checked, with its addresses filled in.
-struct Queued<'a> {
-    function: RawFunction,
-    shape: Shape,
-    slots: &'a [Slot],
-    values: &'a [*const c_void],
-    overlap: bool,
-}
-
-impl Queued<'_> {
-    #[inline(always)]
-    unsafe fn send<'m>(
-        self,
-        device: &Device,
-        stream: RawStream,
-        memory: impl Iterator<Item = Touch<'m>>,
-    ) -> Result<()> {
-        let Self { function, shape: Shape { grid, block, shared_memory }, slots, values, overlap } = self;
-        let launch =
-            Launch { function, grid, block, shared_memory, values, sizes: &[], accesses: &[], overlap };
-        // SAFETY: the caller's.
-        unsafe {
-            match device.0.capabilities.observes_accesses {
-                true => send_observed(device, stream, launch, slots, memory),
-                false => device.driver().launch(stream, &launch),
-            }
-        }
-    }
-}
-
-#[cold]
-unsafe fn send_observed<'m>(
-    device: &Device,
-    stream: RawStream,
-    launch: Launch<'_>,
-    slots: &[Slot],
-    memory: impl Iterator<Item = Touch<'m>>,
-) -> Result<()> {
-    let access = |Touch { range, mode, .. }| Access {
-        address: range.start,
-        bytes: (range.end - range.start) as usize,
-        write: mode.writes(),
-    };
-    let accesses: SmallVec<[_; 8]> = memory.filter(|touch| !touch.range.is_empty()).map(access).collect();
-    let sizes: SmallVec<[_; FEW_ARGUMENTS]> = slots.iter().map(Slot::size).collect();
-    // SAFETY: the caller's.
-    unsafe { device.driver().launch(stream, &Launch { sizes: &sizes, accesses: &accesses, ..launch }) }
 }

@@ -13,7 +13,7 @@ use twinlane_compile::{KernelInfo, ParameterKind};
 
 use super::args::{Args, Passed, Slot};
 use super::grid::{Bounds, Grid};
-use super::{FEW_ARGUMENTS, Queued};
+use super::queued::{FEW_ARGUMENTS, Queued};
 use crate::buffer::Use;
 use crate::device::Device;
 use crate::order::Extras;

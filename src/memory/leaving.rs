@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use twinlane_backend::{Address, Result};
 
-use super::Kind;
 use super::blocks::Block;
+use super::kind::Kind;
 use crate::driver::Driver;
 use crate::order::Clock;
 use crate::runtime::Family;
@@ -46,13 +46,7 @@ impl Leaving {
     fn free(&self) {
         for address in self.addresses.lock().drain(..) {
             // SAFETY: the segment is off the books, and its last uses are over.
-            let result = unsafe {
-                match self.kind {
-                    Kind::Device => self.driver.free(address),
-                    Kind::Pinned => self.driver.free_pinned(address),
-                }
-            };
-            self.driver.released("memory", result);
+            unsafe { self.kind.free(&self.driver, address) };
         }
     }
 }

@@ -8,6 +8,7 @@
 
 mod blocks;
 mod history;
+mod kind;
 mod leaving;
 mod observer;
 mod stats;
@@ -15,6 +16,7 @@ mod stats;
 use std::sync::{Arc, Weak};
 
 pub(crate) use blocks::{BlockId, GRAIN, Site};
+pub(crate) use kind::Kind;
 pub(crate) use observer::without_observers;
 pub use stats::MemoryStats;
 pub(crate) use stats::Size;
@@ -36,12 +38,6 @@ pub(crate) const SEGMENT: usize = 2 << 20;
 const SHARED_SEGMENT: usize = 20 << 20;
 /// No device has this much, and rounding more could overflow.
 const ABSURD: usize = isize::MAX as usize >> 3;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
-    Device,
-    Pinned,
-}
 
 /// Who a block is for.
 #[derive(Clone, Copy)]
@@ -242,10 +238,7 @@ impl Allocator {
             }
             books.ordered += segment;
         }
-        let result = self.driver.check(match self.kind {
-            Kind::Device => self.driver.alloc(segment),
-            Kind::Pinned => self.driver.alloc_pinned(segment),
-        });
+        let result = self.kind.alloc(&self.driver, segment);
         let mut books = self.books.lock();
         books.ordered -= segment;
         let address = match result {

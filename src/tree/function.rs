@@ -126,7 +126,7 @@ impl<K: Hash + Eq + Clone, O: Outputs> TreeFn<'_, K, O> {
                 match node.make_outputs(&tree.pool, stream, site) {
                     Ok(outputs) => break node.replay(stream, eager, inputs, outputs),
                     // The allocator cannot have a tree shrink that is in a call.
-                    Err(error) if error.kind() == ErrorKind::OutOfMemory && nodes.shrink(tree, Some(id)) => {}
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory && nodes.shrink(Some(id)) => {}
                     Err(error) => break Err(error),
                 }
             },
@@ -179,7 +179,7 @@ impl<K: Hash + Eq + Clone, O: Outputs> TreeFn<'_, K, O> {
             return Ok(Err(shape.rest(Fallback::Unstable, None)));
         }
         if shape.nodes.len() >= MOST_RECORDINGS {
-            nodes.evict_oldest(tree, |id, _| shape.nodes.contains(&id));
+            nodes.evict_oldest(|id, _| shape.nodes.contains(&id));
         }
         let style = if shape.nodes.len() < MOST_IN_PLACE { Style::InPlace } else { Style::Copying };
         let reserved = tree.pool.reserved_bytes();
@@ -197,7 +197,7 @@ impl<K: Hash + Eq + Clone, O: Outputs> TreeFn<'_, K, O> {
         });
         let admitted = recorded.map(|mut node| {
             node.owner = self.alive.as_ref().map(Arc::downgrade).unwrap_or_default();
-            nodes.admit(tree, node, reserved)
+            nodes.admit(node, reserved)
         });
         tree.pool.trim();
         Ok(match admitted {
@@ -212,7 +212,7 @@ impl<K: Hash + Eq + Clone, O: Outputs> TreeFn<'_, K, O> {
                 Err(shape.rest(Fallback::Uncapturable, Some(&error)))
             }
             Err(Refusal::Failed(error)) if error.kind() == ErrorKind::OutOfMemory => {
-                while nodes.evict_oldest(tree, |_, _| true) {}
+                while nodes.evict_oldest(|_, _| true) {}
                 Err(shape.rest(Fallback::OverBudget, Some(&error)))
             }
             Err(Refusal::Failed(error) | Refusal::Misuse(error)) => return Err(error),

@@ -10,92 +10,33 @@
 mod function;
 mod node;
 mod nodes;
+mod options;
 mod reach;
 mod shapes;
 mod signature;
+mod stats;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub use function::TreeFn;
+pub use options::TreeOptions;
 use parking_lot::Mutex;
 pub use signature::{Input, Inputs, Outputs};
+pub use stats::TreeStats;
 use twinlane_backend::{Priority, Result, bail};
 
 use self::nodes::Nodes;
 use crate::buffer::Pool;
 use crate::device::Device;
-use crate::graph::CaptureOptions;
 use crate::memory::Cache;
 use crate::stream::Stream;
-
-/// Options for [`GraphTree::new_with`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct TreeOptions {
-    max_recordings: usize,
-    max_bytes: usize,
-    capture: CaptureOptions,
-}
-
-impl Default for TreeOptions {
-    fn default() -> Self {
-        Self { max_recordings: 256, max_bytes: usize::MAX, capture: CaptureOptions::new() }
-    }
-}
-
-impl TreeOptions {
-    /// At most 256 recordings, and no limit on memory.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The most recordings to keep. The one that has gone longest unused makes room.
-    pub fn max_recordings(self, max_recordings: usize) -> Self {
-        Self { max_recordings, ..self }
-    }
-
-    /// The most memory for the pool to keep. A call that needs more runs eagerly.
-    pub fn max_bytes(self, max_bytes: usize) -> Self {
-        Self { max_bytes, ..self }
-    }
-
-    /// How recordings are captured. A tree has its own pool, so these options name none.
-    pub fn capture(self, capture: CaptureOptions) -> Self {
-        Self { capture, ..self }
-    }
-}
-
-/// What a [`GraphTree`] has done and holds. Each call counts once: as a warm-up, a recording, a replay, or
-/// one of the eager fall-backs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TreeStats {
-    /// First calls of a key and shape.
-    pub warm_ups: u64,
-    /// Calls that made a recording.
-    pub recordings: u64,
-    /// Calls that found one.
-    pub replays: u64,
-    /// Calls run eagerly because the budget or the device had no room to keep their recording.
-    pub eager_over_budget: u64,
-    /// Calls run eagerly because recordings kept failing to fit, as when a fixed input keeps changing.
-    pub eager_unstable: u64,
-    /// Calls run eagerly because the function does what a capture cannot, such as a download.
-    pub eager_uncapturable: u64,
-    /// Recordings dropped to make room.
-    pub evictions: u64,
-    /// Recordings held now.
-    pub recordings_held: usize,
-    /// The memory that the pool holds now.
-    pub pool_bytes: usize,
-}
 
 struct Tree {
     options: TreeOptions,
     nodes: Mutex<Nodes>,
-    stats: Mutex<TreeStats>,
+    stats: Arc<Mutex<TreeStats>>,
     pool: Arc<Pool>,
     /// Where warm-ups run.
     side: Stream,
@@ -111,7 +52,7 @@ impl Tree {
             && let Some(mut nodes) = self.nodes.try_lock()
         {
             self.has_orphans.store(false, SeqCst);
-            nodes.remove_orphans(self);
+            nodes.remove_orphans();
         }
     }
 }
@@ -122,7 +63,7 @@ impl Cache for Tree {
     }
 
     fn shrink(&self) -> bool {
-        let shrank = self.nodes.try_lock().is_some_and(|mut nodes| nodes.shrink(self, None));
+        let shrank = self.nodes.try_lock().is_some_and(|mut nodes| nodes.shrink(None));
         self.remove_orphans();
         shrank
     }
@@ -170,10 +111,11 @@ impl GraphTree {
             bail!(InvalidArgument, "a tree has a pool of its own; leave `pool` out of its capture options");
         }
         let (pool, side) = (Pool::new(device, true), device.dedicated_stream(Priority::Normal)?);
+        let stats = Arc::default();
         let tree = Arc::new(Tree {
             options: options.clone(),
-            nodes: Mutex::default(),
-            stats: Mutex::default(),
+            nodes: Mutex::new(Nodes::new(&pool, options, &stats)),
+            stats,
             pool,
             side,
             has_orphans: AtomicBool::new(false),

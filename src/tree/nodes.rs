@@ -1,23 +1,43 @@
 //! A tree's recordings, within its budget.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::Tree;
+use parking_lot::Mutex;
+
 use super::node::Node;
+use super::options::TreeOptions;
+use super::stats::TreeStats;
+use crate::buffer::Pool;
 
 /// How far a pool may outgrow its largest path before recordings are moved together.
 pub(super) const SPARE_BYTES: usize = 20 << 20;
 
 pub(super) type NodeId = u64;
 
-#[derive(Default)]
 pub(super) struct Nodes {
     all: BTreeMap<NodeId, Node>,
     /// Counts uses, and numbers new nodes.
     clock: u64,
+    pool: Arc<Pool>,
+    max_recordings: usize,
+    max_bytes: usize,
+    stats: Arc<Mutex<TreeStats>>,
 }
 
 impl Nodes {
+    pub fn new(pool: &Arc<Pool>, options: &TreeOptions, stats: &Arc<Mutex<TreeStats>>) -> Self {
+        let &TreeOptions { max_recordings, max_bytes, .. } = options;
+        Self {
+            all: BTreeMap::new(),
+            clock: 0,
+            pool: pool.clone(),
+            max_recordings,
+            max_bytes,
+            stats: stats.clone(),
+        }
+    }
+
     #[inline]
     pub fn get(&self, id: NodeId) -> Option<&Node> {
         self.all.get(&id)
@@ -32,65 +52,64 @@ impl Nodes {
         node
     }
 
-    fn remove(&mut self, tree: &Tree, id: NodeId) {
+    fn remove(&mut self, id: NodeId) {
         if let Some(node) = self.all.remove(&id) {
             node.discard();
         }
-        tree.pool.trim();
-        tree.stats.lock().recordings_held = self.all.len();
+        self.pool.trim();
+        self.stats.lock().recordings_held = self.all.len();
     }
 
-    pub fn remove_orphans(&mut self, tree: &Tree) {
+    pub fn remove_orphans(&mut self) {
         let orphans: Vec<_> =
             self.all.iter().filter(|(_, node)| node.owner.strong_count() == 0).map(|(&id, _)| id).collect();
-        orphans.into_iter().for_each(|id| self.remove(tree, id));
+        orphans.into_iter().for_each(|id| self.remove(id));
     }
 
     /// Evicts the candidate that has gone longest unused, and says whether there was one.
-    pub fn evict_oldest(&mut self, tree: &Tree, is_candidate: impl Fn(NodeId, &Node) -> bool) -> bool {
+    pub fn evict_oldest(&mut self, is_candidate: impl Fn(NodeId, &Node) -> bool) -> bool {
         let candidates = self.all.iter().filter(|&(&id, node)| is_candidate(id, node));
         let Some((&oldest, _)) = candidates.min_by_key(|(_, node)| node.last_used) else { return false };
-        self.remove(tree, oldest);
-        tree.stats.lock().evictions += 1;
+        self.remove(oldest);
+        self.stats.lock().evictions += 1;
         true
     }
 
     /// Evicts until the pool has given a segment back, and says whether it has. It spares `kept` and its segments.
-    pub fn shrink(&mut self, tree: &Tree, kept: Option<NodeId>) -> bool {
-        let (before, mut segments) = (tree.pool.reserved_bytes(), tree.pool.vacant_segments());
+    pub fn shrink(&mut self, kept: Option<NodeId>) -> bool {
+        let (before, mut segments) = (self.pool.reserved_bytes(), self.pool.vacant_segments());
         segments
             .retain(|segment| kept.and_then(|id| self.get(id)).is_none_or(|node| !node.lives_in(segment)));
-        while tree.pool.reserved_bytes() >= before
-            && self.evict_oldest(tree, |_, node| segments.iter().any(|segment| node.lives_in(segment)))
-        {
-        }
-        tree.pool.reserved_bytes() < before
+        while self.pool.reserved_bytes() >= before
+            && self.evict_oldest(|_, node| segments.iter().any(|segment| node.lives_in(segment)))
+        {}
+        self.pool.reserved_bytes() < before
     }
 
     /// Makes room for a node that was recorded when the pool had `reserved` bytes. `None` if it cannot fit.
-    pub fn admit(&mut self, tree: &Tree, node: Node, reserved: usize) -> Option<NodeId> {
-        let (pool, options) = (&tree.pool, &tree.options);
+    pub fn admit(&mut self, node: Node, reserved: usize) -> Option<NodeId> {
+        let (pool, max_bytes) = (self.pool.clone(), self.max_bytes);
         // A larger shape needs larger segments, and would leave the pool the sum of all shapes. Those in the
         // old segments go, and are recorded again in the new ones when they are next called.
         let grew = pool.reserved_bytes() > reserved;
-        self.remove_orphans(tree);
+        self.remove_orphans();
         while grew
             && pool.reserved_bytes() > pool.peak_bytes() + SPARE_BYTES
-            && self.evict_oldest(tree, |_, old| old.needs_more_than(&node))
+            && self.evict_oldest(|_, old| old.needs_more_than(&node))
         {}
-        let is_over = || pool.reserved_bytes() > options.max_bytes;
-        while pool.peak_bytes() <= options.max_bytes
+        let is_over = || pool.reserved_bytes() > max_bytes;
+        while pool.peak_bytes() <= max_bytes
             && is_over()
-            && self.evict_oldest(tree, |_, old| old.needs_more_than(&node))
+            && self.evict_oldest(|_, old| old.needs_more_than(&node))
         {}
         if is_over() {
             node.discard();
             return None;
         }
-        while self.all.len() >= options.max_recordings && self.evict_oldest(tree, |_, _| true) {}
+        while self.all.len() >= self.max_recordings && self.evict_oldest(|_, _| true) {}
         self.clock += 1;
         self.all.insert(self.clock, node);
-        tree.stats.lock().recordings_held = self.all.len();
+        self.stats.lock().recordings_held = self.all.len();
         Some(self.clock)
     }
 }

@@ -5,9 +5,9 @@ use std::hash::Hash;
 
 use twinlane_backend::Error;
 
-use super::TreeStats;
 use super::nodes::NodeId;
 use super::signature::Input;
+use super::stats::TreeStats;
 use crate::buffer::Element;
 
 /// How many calls a shape that falls back runs eagerly. It doubles each time, until recordings pay again.
