@@ -14,9 +14,6 @@ use crate::call::relax;
 use crate::device::Device;
 use crate::status::Status;
 
-/// A cuBLAS handle, which one thread uses at a time. It is never destroyed, since that synchronizes the device.
-pub(crate) struct Handle(usize);
-
 macro_rules! check {
     ($api:expr, $name:ident($($argument:expr),* $(,)?)) => {
         check($api, stringify!($name), ($api.$name)($($argument),*))
@@ -44,18 +41,18 @@ pub(crate) unsafe fn gemm(device: &Device, stream: RawStream, gemm: &Gemm, works
     // Making a handle allocates, and so does the first use of each of the library's kernels.
     let _relaxed = relax(device.driver);
     let api = Cublas::load()?;
-    let idle = device.blas.lock().pop();
-    let handle = idle.map_or_else(|| create(api), Ok)?;
-    let raw = handle.0 as cublasHandle_t;
-    // In this order, since setting the stream puts the handle's own workspace back.
-    let result = check!(api, cublasSetStream_v2(raw, stream.0 as _))
-        .and_then(|()| check!(api, cublasSetWorkspace_v2(raw, workspace as _, workspace_bytes(device))))
-        .and_then(|()| multiply(api, raw, gemm));
-    device.blas.lock().push(handle);
-    result
+    device.blas.lend(
+        || create(api),
+        |raw| {
+            // In this order, since setting the stream puts the handle's own workspace back.
+            check!(api, cublasSetStream_v2(raw, stream.0 as _))?;
+            check!(api, cublasSetWorkspace_v2(raw, workspace as _, workspace_bytes(device)))?;
+            multiply(api, raw, gemm)
+        },
+    )
 }
 
-unsafe fn create(api: &Cublas) -> Result<Handle> {
+unsafe fn create(api: &Cublas) -> Result<cublasHandle_t> {
     let mut raw = null_mut();
     check!(api, cublasCreate_v2(&mut raw))?;
     // Otherwise the partial sums of a split product may be rounded to the element type.
@@ -63,7 +60,7 @@ unsafe fn create(api: &Cublas) -> Result<Handle> {
         api,
         cublasSetMathMode(raw, CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
     )?;
-    Ok(Handle(raw as usize))
+    Ok(raw)
 }
 
 #[rustfmt::skip]

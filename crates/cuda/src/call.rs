@@ -1,13 +1,7 @@
 //! Calling the driver from a thread whose state other libraries own as much as we do.
 
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering;
-
 use twinlane_cuda_sys::driver::*;
 use twinlane_loader::ffi::Relaxed;
-
-use crate::device::Device;
-use crate::status::Status;
 
 /// Calls a driver function as the thread stands. `name = function(..)` calls an optional one.
 macro_rules! call {
@@ -56,55 +50,6 @@ macro_rules! aside {
 }
 
 pub(crate) use {aside, call, hasten, queue};
-
-/// While it lives, the device's context is current. A context that it displaced comes back after it.
-pub(crate) struct Entered(Option<&'static Driver>);
-
-impl Device {
-    /// Not during a capture, which a failed call could invalidate, nor once threads switch between contexts.
-    #[inline]
-    pub(crate) fn may_hasten(&self, stream: CUstream) -> bool {
-        /// The null stream, and the handles of the legacy and the per-thread stream.
-        const IMPLICIT: usize = 2;
-        stream.addr() > IMPLICIT
-            && self.captures.load(Ordering::Relaxed) == 0
-            && !self.displaces.load(Ordering::Relaxed)
-    }
-
-    #[inline]
-    pub(crate) fn enter(&self) -> Result<Entered, Status> {
-        let mut current = null_mut();
-        // SAFETY: the pointer is to a local. A failure leaves it null, and shows again in the switch.
-        unsafe { (self.driver.cuCtxGetCurrent)(&mut current) };
-        if current == self.raw() { Ok(Entered(None)) } else { self.switch(current) }
-    }
-
-    fn switch(&self, from: CUcontext) -> Result<Entered, Status> {
-        // A thread with no context keeps the primary one, as under the CUDA runtime, so later calls are fast.
-        let keep = from.is_null() && !self.separate;
-        if !keep && !self.displaces.load(Ordering::Relaxed) {
-            self.displaces.store(true, Ordering::Relaxed);
-        }
-        // SAFETY: the context lives as long as the device.
-        let status = unsafe {
-            match keep {
-                true => call!(self.driver, cuCtxSetCurrent(self.raw())),
-                false => call!(self.driver, cuCtxPushCurrent_v2(self.raw())),
-            }
-        };
-        if status.code == CUDA_SUCCESS { Ok(Entered((!keep).then_some(self.driver))) } else { Err(status) }
-    }
-}
-
-impl Drop for Entered {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(driver) = self.0 {
-            // SAFETY: this undoes the push that made the guard.
-            unsafe { (driver.cuCtxPopCurrent_v2)(&mut null_mut()) };
-        }
-    }
-}
 
 #[inline]
 pub(crate) fn relax(driver: &'static Driver) -> Relaxed {

@@ -1,17 +1,24 @@
-//! An opened device, and what it is.
+//! An opened device, and making its context current.
 
 use std::collections::HashMap;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use twinlane_backend::{Capabilities, Context, Properties, RawContext, RawExec, Result};
+use twinlane_backend::{Capabilities, Context, Properties, RawContext, RawExec, RawGraph, Result};
 use twinlane_cuda_sys::driver::*;
-use twinlane_loader::ffi;
+use twinlane_loader::ffi::IdleHandles;
 
-use crate::blas::Handle;
 use crate::call::{aside, call, relax};
-use crate::graph::Edges;
+use crate::describe::describe;
+use crate::status::Status;
+
+/// Which of an executable's edges let the two ends overlap. Only an update needs them, so the first lists them.
+#[derive(Clone)]
+pub(crate) enum Edges {
+    Of(RawGraph),
+    Listed(Vec<usize>),
+}
 
 pub(crate) struct Device {
     pub driver: &'static Driver,
@@ -29,8 +36,7 @@ pub(crate) struct Device {
     /// Held while a kernel's limit of shared memory is raised.
     pub shared_memory_limit: Mutex<()>,
     pub overlapped_edges: Mutex<HashMap<RawExec, Edges>>,
-    /// The cuBLAS handles that no thread is using.
-    pub blas: Mutex<Vec<Handle>>,
+    pub blas: IdleHandles,
 }
 
 impl Device {
@@ -62,7 +68,7 @@ impl Device {
             displaces: AtomicBool::new(false),
             shared_memory_limit: Mutex::default(),
             overlapped_edges: Mutex::default(),
-            blas: Mutex::default(),
+            blas: IdleHandles::default(),
         };
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: the pointers are to locals.
@@ -74,6 +80,40 @@ impl Device {
     #[inline]
     pub fn raw(&self) -> CUcontext {
         self.context.0 as _
+    }
+
+    /// Not during a capture, which a failed call could invalidate, nor once threads switch between contexts.
+    #[inline]
+    pub fn may_hasten(&self, stream: CUstream) -> bool {
+        /// The null stream, and the handles of the legacy and the per-thread stream.
+        const IMPLICIT: usize = 2;
+        stream.addr() > IMPLICIT
+            && self.captures.load(Ordering::Relaxed) == 0
+            && !self.displaces.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn enter(&self) -> Result<Entered, Status> {
+        let mut current = null_mut();
+        // SAFETY: the pointer is to a local. A failure leaves it null, and shows again in the switch.
+        unsafe { (self.driver.cuCtxGetCurrent)(&mut current) };
+        if current == self.raw() { Ok(Entered(None)) } else { self.switch(current) }
+    }
+
+    fn switch(&self, from: CUcontext) -> Result<Entered, Status> {
+        // A thread with no context keeps the primary one, as under the CUDA runtime, so later calls are fast.
+        let keep = from.is_null() && !self.separate;
+        if !keep && !self.displaces.load(Ordering::Relaxed) {
+            self.displaces.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the context lives as long as the device.
+        let status = unsafe {
+            match keep {
+                true => call!(self.driver, cuCtxSetCurrent(self.raw())),
+                false => call!(self.driver, cuCtxPushCurrent_v2(self.raw())),
+            }
+        };
+        if status.code == CUDA_SUCCESS { Ok(Entered((!keep).then_some(self.driver))) } else { Err(status) }
     }
 }
 
@@ -89,46 +129,15 @@ impl Drop for Device {
     }
 }
 
-fn describe(driver: &'static Driver, card: CUdevice) -> Result<(Properties, Capabilities, u32)> {
-    let attribute = |attribute| -> Result<usize> {
-        let mut value = 0;
-        // SAFETY: the pointer is to a local.
-        unsafe { call!(driver, cuDeviceGetAttribute(&mut value, attribute, card)) }.check()?;
-        Ok(value as usize)
-    };
-    let axes = |x: CUdevice_attribute| -> Result<[usize; 3]> {
-        Ok([attribute(x)?, attribute(x + 1)?, attribute(x + 2)?])
-    };
-    let (mut name, mut total) = ([0; 256], 0);
-    // SAFETY: the pointers are to locals, and the name's length is its buffer's.
-    unsafe {
-        call!(driver, cuDeviceGetName(name.as_mut_ptr(), name.len() as i32, card)).check()?;
-        call!(driver, cuDeviceTotalMem_v2(&mut total, card)).check()?;
+/// While it lives, the device's context is current. A context that it displaced comes back after it.
+pub(crate) struct Entered(Option<&'static Driver>);
+
+impl Drop for Entered {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(driver) = self.0 {
+            // SAFETY: this undoes the push that made the guard.
+            unsafe { (driver.cuCtxPopCurrent_v2)(&mut null_mut()) };
+        }
     }
-    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-    let shared = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?;
-
-    let mut properties = Properties::default();
-    properties.name = ffi::buffer_text(&name);
-    properties.architecture =
-        format!("sm_{major}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?);
-    properties.total_memory = total;
-    properties.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    properties.warp_size = attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?;
-    properties.max_threads_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-    properties.max_block = axes(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?;
-    properties.max_grid = axes(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?;
-    properties.max_shared_memory =
-        attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.max(shared);
-
-    let mut capabilities = Capabilities::default();
-    capabilities.shared_memory_without_opt_in = shared as u32;
-    capabilities.max_argument_bytes =
-        if major >= 7 && driver.version() >= Some(12010) { 32764 } else { 4096 };
-    // Graphs hold such launches from CUDA 12.3 on, which brought edge data.
-    capabilities.overlapped_launch = major >= 9 && driver.cuGraphGetEdges_v2.is_some();
-    // The programming guide lists uploads of at most 64 KB among the calls that do not wait for the device.
-    capabilities.inline_upload_bytes = 64_000;
-    capabilities.profiled = twinlane_cuda_sys::nvtx::Nvtx::load().is_ok();
-    Ok((properties, capabilities, major as u32))
 }

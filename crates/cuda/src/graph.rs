@@ -10,15 +10,8 @@ use twinlane_cuda_sys::driver::*;
 use twinlane_loader::ffi;
 
 use crate::call::{aside, queue};
-use crate::device::Device;
+use crate::device::{Device, Edges};
 use crate::status::Status;
-
-/// Which of an executable's edges let the two ends overlap. Only an update needs them, so the first lists them.
-#[derive(Clone)]
-pub(crate) enum Edges {
-    Of(RawGraph),
-    Listed(Vec<usize>),
-}
 
 /// Appends a capturing stream's tail, and returns the graph that it is building.
 pub(crate) unsafe fn capture_state(

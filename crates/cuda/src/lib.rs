@@ -5,6 +5,7 @@ mod backend;
 mod blas;
 mod call;
 mod compiler;
+mod describe;
 mod device;
 mod graph;
 mod module;

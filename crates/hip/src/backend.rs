@@ -1,9 +1,10 @@
-//! The trait, call by call. What takes more than a call or two is in `module`, `graph` and `blas`.
+//! The trait, call by call. What takes more than a call or two is in `streams`, `module`, `graph` and `blas`.
 
 // The trait states one contract for all its unsafe methods, and it is the one that the runtime asks for.
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use std::ffi::{CStr, c_void};
+use std::ops::Deref;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -18,11 +19,46 @@ use twinlane_loader::ffi;
 use crate::call::{aside, call, queue, release};
 use crate::device::Device;
 use crate::exit::exiting;
-use crate::graph::{capture, executable};
-use crate::platform::profiler;
+use crate::graph::capture;
+use crate::graph::crew::Crews;
+use crate::graph::executable::Executables;
+use crate::profiler::profiler;
 use crate::{blas, module};
 
-impl Backend for Device {
+/// A device, with what runs its graphs.
+pub(crate) struct Opened {
+    executables: Executables,
+    crews: Crews,
+    device: Device,
+}
+
+impl Opened {
+    pub fn new(device: Device) -> Self {
+        Self { executables: Executables::default(), crews: Crews::default(), device }
+    }
+}
+
+impl Deref for Opened {
+    type Target = Device;
+
+    #[inline]
+    fn deref(&self) -> &Device {
+        &self.device
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        if !exiting() {
+            // SAFETY: helpers are live, and nobody else's.
+            unsafe {
+                self.crews.idle(self).into_iter().for_each(|stream| _ = self.crews.disband(self, stream))
+            };
+        }
+    }
+}
+
+impl Backend for Opened {
     fn properties(&self) -> &Properties {
         &self.properties
     }
@@ -93,13 +129,11 @@ impl Backend for Device {
 
     unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
         self.crews.disband(self, stream)?;
-        executable::forget_stream(self, stream);
-        let free = self.recordings.retire(stream, |old| !exiting() && self.query_stream(old).unwrap_or(true));
-        free.into_iter().try_for_each(|stream| release!(self, hipStreamDestroy(stream.0 as _)))
+        self.device.destroy_stream(stream)
     }
 
     unsafe fn query_stream(&self, stream: RawStream) -> Result<bool> {
-        aside!(self, hipStreamQuery(stream.0 as _)).ready()
+        self.device.query_stream(stream)
     }
 
     unsafe fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
@@ -107,34 +141,27 @@ impl Backend for Device {
     }
 
     fn create_event(&self, timing: bool) -> Result<RawEvent> {
-        let (mut event, flags) = (null_mut(), if timing { hipEventDefault } else { hipEventDisableTiming });
-        // SAFETY: the pointer is to a local.
-        unsafe { aside!(self, hipEventCreateWithFlags(&mut event, flags)) }.check()?;
-        self.recordings.created(RawEvent(event as usize));
-        Ok(RawEvent(event as usize))
+        self.device.create_event(timing)
     }
 
     unsafe fn destroy_event(&self, event: RawEvent) -> Result<()> {
-        self.recordings.destroyed(event);
-        release!(self, hipEventDestroy(event.0 as _))
+        self.device.destroy_event(event)
     }
 
     unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
-        queue!(self, hipEventRecord(event.0 as _, stream.0 as _)).check()?;
-        self.recordings.recorded(event, stream);
-        Ok(())
+        self.device.record_event(event, stream)
     }
 
     unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
-        queue!(self, hipStreamWaitEvent(stream.0 as _, event.0 as _, 0)).check()
+        self.device.wait_event(stream, event)
     }
 
     unsafe fn query_event(&self, event: RawEvent) -> Result<bool> {
-        aside!(self, hipEventQuery(event.0 as _)).ready()
+        self.device.query_event(event)
     }
 
     unsafe fn synchronize_event(&self, event: RawEvent) -> Result<()> {
-        aside!(self, hipEventSynchronize(event.0 as _)).check()
+        self.device.synchronize_event(event)
     }
 
     unsafe fn elapsed_ms(&self, start: RawEvent, end: RawEvent) -> Result<f32> {
@@ -253,19 +280,19 @@ impl Backend for Device {
     }
 
     unsafe fn instantiate(&self, graph: RawGraph, auto_free: bool) -> Result<RawExec> {
-        executable::instantiate(self, graph, auto_free)
+        self.executables.instantiate(self, graph, auto_free)
     }
 
     unsafe fn update_exec(&self, exec: RawExec, graph: RawGraph) -> Result<bool> {
-        executable::update(self, exec, graph)
+        self.executables.update(self, exec, graph)
     }
 
     unsafe fn launch_graph(&self, exec: RawExec, stream: RawStream) -> Result<()> {
-        executable::launch(self, exec, stream)
+        self.executables.launch(self, &self.crews, exec, stream)
     }
 
     unsafe fn destroy_exec(&self, exec: RawExec) -> Result<()> {
-        executable::destroy(self, exec)
+        self.executables.destroy(self, exec)
     }
 
     fn gemm_workspace_bytes(&self) -> usize {

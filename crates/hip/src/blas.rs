@@ -17,9 +17,6 @@ use crate::status::Status;
 /// What rocBLAS gives a handle by default.
 pub(crate) const WORKSPACE_BYTES: usize = 32 << 20;
 
-/// A rocBLAS handle, which one thread uses at a time. It is never destroyed, since that can wait for the device.
-pub(crate) struct Handle(usize);
-
 macro_rules! check {
     ($api:expr, $name:ident($($argument:expr),* $(,)?)) => {
         check($api, stringify!($name), ($api.$name)($($argument),*))
@@ -41,25 +38,25 @@ pub(crate) unsafe fn gemm(device: &Device, stream: RawStream, gemm: &Gemm, works
     // Making a handle allocates, and its first workspace frees that again.
     let _relaxed = relax(device.hip);
     let api = Rocblas::load()?;
-    let idle = device.blas.lock().pop();
-    let handle = idle.map_or_else(|| create(api), Ok)?;
-    let raw = handle.0 as rocblas_handle;
-    // In this order, so that the handle frees its own workspace before it knows of a capturing stream.
-    let result = check!(api, rocblas_set_workspace(raw, workspace as _, WORKSPACE_BYTES))
-        .and_then(|()| check!(api, rocblas_set_stream(raw, stream.0 as _)))
-        .and_then(|()| multiply(api, raw, gemm));
-    // A handle looks at its old stream when given a new one, and by then that may be destroyed.
-    let detached = check!(api, rocblas_set_stream(raw, null_mut()));
-    device.blas.lock().push(handle);
-    result.and(detached)
+    device.blas.lend(
+        || create(api),
+        |raw| {
+            // In this order, so that the handle frees its own workspace before it knows of a capturing stream.
+            let result = check!(api, rocblas_set_workspace(raw, workspace as _, WORKSPACE_BYTES))
+                .and_then(|()| check!(api, rocblas_set_stream(raw, stream.0 as _)))
+                .and_then(|()| multiply(api, raw, gemm));
+            // A handle looks at its old stream when given a new one, and by then that may be destroyed.
+            result.and(check!(api, rocblas_set_stream(raw, null_mut())))
+        },
+    )
 }
 
-unsafe fn create(api: &Rocblas) -> Result<Handle> {
+unsafe fn create(api: &Rocblas) -> Result<rocblas_handle> {
     let mut raw = null_mut();
     check!(api, rocblas_create_handle(&mut raw))?;
     // Otherwise the same product can give different bits from run to run.
     check!(api, rocblas_set_atomics_mode(raw, rocblas_atomics_not_allowed))?;
-    Ok(Handle(raw as usize))
+    Ok(raw)
 }
 
 #[rustfmt::skip]

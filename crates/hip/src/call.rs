@@ -3,9 +3,6 @@
 use twinlane_hip_sys::runtime::*;
 use twinlane_loader::ffi::Relaxed;
 
-use crate::device::Device;
-use crate::status::Status;
-
 /// Calls a runtime function as the thread stands.
 macro_rules! call {
     ($hip:expr, $name:ident($($argument:expr),* $(,)?)) => {
@@ -44,39 +41,6 @@ macro_rules! release {
 }
 
 pub(crate) use {aside, call, queue, release};
-
-/// While it lives, the device is current. One that it displaced comes back after it.
-pub(crate) struct Entered(Option<(&'static Runtime, i32)>);
-
-impl Device {
-    /// Even a call that names a stream needs this: HIP 7 refuses a launch on another device's stream.
-    #[inline]
-    pub(crate) fn enter(&self) -> Result<Entered, Status> {
-        let mut current = -1;
-        // SAFETY: the pointer is to a local. A failure leaves it as it is, and shows again in the switch.
-        unsafe { (self.hip.hipGetDevice)(&mut current) };
-        if current == self.ordinal {
-            return Ok(Entered(None));
-        }
-        // SAFETY: the call has no precondition.
-        let status = unsafe { call!(self.hip, hipSetDevice(self.ordinal)) };
-        if status.code == hipSuccess {
-            Ok(Entered((current >= 0).then_some((self.hip, current))))
-        } else {
-            Err(status)
-        }
-    }
-}
-
-impl Drop for Entered {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some((hip, before)) = self.0 {
-            // SAFETY: the call has no precondition.
-            unsafe { (hip.hipSetDevice)(before) };
-        }
-    }
-}
 
 #[inline]
 pub(crate) fn relax(hip: &'static Runtime) -> Relaxed {

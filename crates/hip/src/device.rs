@@ -1,19 +1,17 @@
-//! An opened device, and what it is.
+//! An opened device, and making it current.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinlane_backend::{Backend, Capabilities, Properties, RawExec, RawModule, RawStream, Result};
+use twinlane_backend::{Capabilities, Properties, RawModule, Result};
 use twinlane_hip_sys::runtime::*;
-use twinlane_loader::ffi::{self, Image};
+use twinlane_loader::ffi::{IdleHandles, Image};
 
-use crate::blas::Handle;
 use crate::call::{aside, call, release};
+use crate::describe::describe;
 use crate::exit::exiting;
-use crate::graph::crew::Crews;
-use crate::graph::executable::Executable;
 use crate::recordings::Recordings;
+use crate::status::Status;
 
 /// What destroying an executable does when it has been launched.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,11 +34,8 @@ pub(crate) struct Device {
     pub priorities: [i32; 2],
     /// Each module's image, which the runtime points into and does not copy.
     pub images: Mutex<HashMap<RawModule, Image>>,
-    pub executables: Mutex<HashMap<RawExec, Arc<Executable>>>,
-    pub crews: Crews,
     pub recordings: Recordings,
-    /// The rocBLAS handles that no thread is using.
-    pub blas: Mutex<Vec<Handle>>,
+    pub blas: IdleHandles,
 }
 
 impl Device {
@@ -61,10 +56,8 @@ impl Device {
             },
             priorities: [0; 2],
             images: Mutex::default(),
-            executables: Mutex::default(),
-            crews: Crews::default(),
             recordings: Recordings::default(),
-            blas: Mutex::default(),
+            blas: IdleHandles::default(),
         };
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: the pointers are to locals.
@@ -73,28 +66,32 @@ impl Device {
         Ok(device)
     }
 
-    pub fn create_stream_at(&self, level: i32) -> Result<RawStream> {
-        let mut stream = std::ptr::null_mut();
-        // SAFETY: the pointer is to a local.
-        unsafe { aside!(self, hipStreamCreateWithPriority(&mut stream, hipStreamNonBlocking, level)) }
-            .check()?;
-        Ok(RawStream(stream as usize))
+    /// Even a call that names a stream needs this: HIP 7 refuses a launch on another device's stream.
+    #[inline]
+    pub fn enter(&self) -> Result<Entered, Status> {
+        let mut current = -1;
+        // SAFETY: the pointer is to a local. A failure leaves it as it is, and shows again in the switch.
+        unsafe { (self.hip.hipGetDevice)(&mut current) };
+        if current == self.ordinal {
+            return Ok(Entered(None));
+        }
+        // SAFETY: the call has no precondition.
+        let status = unsafe { call!(self.hip, hipSetDevice(self.ordinal)) };
+        if status.code == hipSuccess {
+            Ok(Entered((current >= 0).then_some((self.hip, current))))
+        } else {
+            Err(status)
+        }
     }
 }
 
 /// Each stream holds megabytes of pinned memory, and no event is left to name the retired ones.
 impl Drop for Device {
     fn drop(&mut self) {
-        if !exiting() {
-            // SAFETY: helpers are live, and nobody else's.
-            unsafe {
-                self.crews.idle(self).into_iter().for_each(|stream| _ = self.crews.disband(self, stream))
-            };
-        }
         for stream in self.recordings.close() {
             // SAFETY: a retired stream is live, and nobody else's. One with work is left, as destroying waits.
             unsafe {
-                if !exiting() && self.query_stream(stream).unwrap_or(false) {
+                if !exiting() && aside!(self, hipStreamQuery(stream.0 as _)).ready().unwrap_or(false) {
                     let _ = release!(self, hipStreamDestroy(stream.0 as _));
                 }
             }
@@ -102,37 +99,15 @@ impl Drop for Device {
     }
 }
 
-fn describe(hip: &'static Runtime, ordinal: i32) -> Result<(Properties, Capabilities)> {
-    let mut card = hipDeviceProp_tR0600::default();
-    // SAFETY: the pointer is to a local. The symbol without the suffix fills HIP 5's smaller struct.
-    unsafe { call!(hip, hipGetDevicePropertiesR0600(&mut card, ordinal)) }.check()?;
-    // As in `gfx90a:sramecc+:xnack-`.
-    let target = ffi::buffer_text(&card.gcnArchName);
-    let architecture = target.split(':').next().unwrap_or_default();
+/// While it lives, the device is current. One that it displaced comes back after it.
+pub(crate) struct Entered(Option<(&'static Runtime, i32)>);
 
-    let mut properties = Properties::default();
-    properties.name = ffi::buffer_text(&card.name);
-    if properties.name.is_empty() {
-        properties.name = format!("AMD {architecture}");
+impl Drop for Entered {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((hip, before)) = self.0 {
+            // SAFETY: the call has no precondition.
+            unsafe { (hip.hipSetDevice)(before) };
+        }
     }
-    properties.architecture = architecture.to_owned();
-    properties.total_memory = card.totalGlobalMem;
-    properties.multiprocessors = card.multiProcessorCount as usize;
-    properties.warp_size = card.warpSize as usize;
-    properties.max_threads_per_block = card.maxThreadsPerBlock as usize;
-    properties.max_block = card.maxThreadsDim.map(|threads| threads as usize);
-    properties.max_grid = card.maxGridSize.map(|blocks| blocks as usize);
-    properties.max_shared_memory = card.sharedMemPerBlock;
-
-    let mut capabilities = Capabilities::default();
-    capabilities.max_threads_per_axis = Some(u32::MAX.into());
-    capabilities.shared_memory_without_opt_in = card.sharedMemPerBlock as u32;
-    capabilities.max_argument_bytes = 4096;
-    // Only `AtSynchronize` needs it, but a version number does not show what a
-    // distribution has patched, and the hang has no other way out.
-    capabilities.graph_release_needs_device_sync = true;
-    // RCCL's proxy thread does so as it ends, which an abort's flag is enough to cause.
-    capabilities.link_release_spoils_captures = true;
-    capabilities.profiled = crate::platform::profiler().is_some();
-    Ok((properties, capabilities))
 }

@@ -4,13 +4,16 @@ mod backend;
 mod blas;
 mod call;
 mod compiler;
+mod describe;
 mod device;
 mod exit;
 mod graph;
 mod module;
 mod platform;
+mod profiler;
 mod recordings;
 mod status;
+mod streams;
 
 pub use compiler::compiler;
 pub use platform::{libraries, platform};

@@ -5,7 +5,7 @@
 use std::fs::OpenOptions;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use twinlane_backend::{Backend, Context, LibraryInfo, Platform, Result, bail};
 use twinlane_hip_sys::LoadError;
@@ -13,6 +13,7 @@ use twinlane_hip_sys::hiprtc::Hiprtc;
 use twinlane_hip_sys::roctx::Roctx;
 use twinlane_hip_sys::runtime::*;
 
+use crate::backend::Opened;
 use crate::blas;
 use crate::call::call;
 use crate::device::Device;
@@ -74,20 +75,8 @@ impl Platform for Hip {
         if context == Context::Separate {
             bail!(Unsupported, "HIP has one context for each card; open another card for a second device");
         }
-        Ok(Arc::new(Device::open(self.hip, ordinal)?))
+        Ok(Arc::new(Opened::new(Device::open(self.hip, ordinal)?)))
     }
-}
-
-/// ROCTx, if a profiler started this process or the user named the library.
-pub(crate) fn profiler() -> Option<&'static Roctx> {
-    static PROFILER: OnceLock<Option<&Roctx>> = OnceLock::new();
-    *PROFILER.get_or_init(|| {
-        let signs = ["ROCP_TOOL_LIBRARIES", "HSA_TOOLS_LIB", "TWINLANE_LIBROCTX"];
-        signs.iter().find_map(std::env::var_os)?;
-        Roctx::load()
-            .inspect_err(|error| tracing::warn!(%error, "named ranges will not reach the profiler"))
-            .ok()
-    })
 }
 
 /// Looks for each library that this backend uses: the runtime first, then hipRTC, then the optional ones.

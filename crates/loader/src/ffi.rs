@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 
+use parking_lot::Mutex;
 use twinlane_backend::{Error, ErrorKind, Result, error};
 
 /// Copies a C string. Null gives an empty one.
@@ -98,5 +99,25 @@ impl Drop for Relaxed {
             // SAFETY: the pointer is to the mode that the thread had.
             unsafe { (self.exchange)(mode) };
         }
+    }
+}
+
+/// The handles of a library that no thread is using, since each serves one at a time. None is ever destroyed:
+/// that can wait for the whole device.
+#[derive(Default)]
+pub struct IdleHandles(Mutex<Vec<usize>>);
+
+impl IdleHandles {
+    /// Lends one to `work`, and has `create` make it if there is none.
+    pub fn lend<Raw>(
+        &self,
+        create: impl FnOnce() -> Result<*mut Raw>,
+        work: impl FnOnce(*mut Raw) -> Result<()>,
+    ) -> Result<()> {
+        let idle = self.0.lock().pop();
+        let handle = idle.map_or_else(create, |address| Ok(address as _))?;
+        let result = work(handle);
+        self.0.lock().push(handle as usize);
+        result
     }
 }

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinlane_backend::{Backend, RawEvent, RawStream, Result};
+use twinlane_backend::{RawEvent, RawStream, Result};
 
 use super::plan::{MOST_PIECES, Piece};
 use crate::call::aside;

@@ -1,21 +1,22 @@
 //! Executables: one of the runtime's for each piece of a template.
 
+use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinlane_backend::{Backend, RawEvent, RawExec, RawGraph, RawStream, Result, error};
+use twinlane_backend::{RawEvent, RawExec, RawGraph, RawStream, Result, error};
 use twinlane_hip_sys::runtime::*;
 
+use super::crew::Crews;
 use super::cut::cut;
 use super::plan::Piece;
 use super::topology;
 use crate::call::{aside, queue, release};
 use crate::device::{Device, ExecRelease};
-use crate::exit::exiting;
 
 /// What a [`RawExec`] names. That is the handle of its first part.
-pub(crate) struct Executable {
+struct Executable {
     pieces: Vec<Piece>,
     /// With their pieces, in order. A piece has one, unless it holds many other graphs.
     execs: Vec<(usize, RawExec)>,
@@ -23,31 +24,92 @@ pub(crate) struct Executable {
     launches: Mutex<Vec<RawEvent>>,
 }
 
-fn find(device: &Device, exec: RawExec) -> Arc<Executable> {
-    device.executables.lock()[&exec].clone()
-}
+#[derive(Default)]
+pub(crate) struct Executables(Mutex<HashMap<RawExec, Arc<Executable>>>);
 
-pub(crate) unsafe fn instantiate(device: &Device, graph: RawGraph, mut auto_free: bool) -> Result<RawExec> {
-    let ((pieces, chains), mut execs) = (cut(device, graph.0 as _, false)?, Vec::new());
-    let made = chains.into_iter().enumerate().try_for_each(|(piece, chain)| {
-        chain.unfold(&mut |graph, size| {
-            let exec = instantiate_chain(
-                device,
-                RawGraph(graph as usize),
-                size.nodes,
-                std::mem::take(&mut auto_free),
-            )?;
-            execs.push((piece, exec));
-            Ok(())
-        })
-    });
-    made.inspect_err(|_| _ = destroy_all(device, &execs))?;
-    let name = execs[0].1;
-    device
-        .executables
-        .lock()
-        .insert(name, Arc::new(Executable { pieces, execs, launches: Mutex::default() }));
-    Ok(name)
+impl Executables {
+    fn find(&self, exec: RawExec) -> Arc<Executable> {
+        self.0.lock()[&exec].clone()
+    }
+
+    pub unsafe fn instantiate(
+        &self,
+        device: &Device,
+        graph: RawGraph,
+        mut auto_free: bool,
+    ) -> Result<RawExec> {
+        let ((pieces, chains), mut execs) = (cut(device, graph.0 as _, false)?, Vec::new());
+        let made = chains.into_iter().enumerate().try_for_each(|(piece, chain)| {
+            chain.unfold(&mut |graph, size| {
+                let exec = instantiate_chain(
+                    device,
+                    RawGraph(graph as usize),
+                    size.nodes,
+                    std::mem::take(&mut auto_free),
+                )?;
+                execs.push((piece, exec));
+                Ok(())
+            })
+        });
+        made.inspect_err(|_| _ = destroy_all(device, &execs))?;
+        let name = execs[0].1;
+        self.0.lock().insert(name, Arc::new(Executable { pieces, execs, launches: Mutex::default() }));
+        Ok(name)
+    }
+
+    pub unsafe fn update(&self, device: &Device, exec: RawExec, graph: RawGraph) -> Result<bool> {
+        // The runtime compares nothing of child graphs, and reads out of bounds if the new one is larger. And a launch
+        // that is already queued would call a host node's new function.
+        for node in topology::nodes(device, graph.0 as _)? {
+            if [hipGraphNodeTypeGraph, hipGraphNodeTypeHost].contains(&topology::kind(device, node)?) {
+                return Ok(false);
+            }
+        }
+        let (known, (pieces, chains)) = (self.find(exec), cut(device, graph.0 as _, false)?);
+        if known.pieces != pieces || known.execs.len() != chains.len() {
+            return Ok(false);
+        }
+        for ((_, exec), chain) in known.execs.iter().zip(chains) {
+            let status =
+                aside!(device, hipGraphExecUpdate(exec.0 as _, chain.graph, &mut null_mut(), &mut 0));
+            if status.code == hipErrorGraphExecUpdateFailure {
+                return Ok(false);
+            }
+            status.check()?;
+        }
+        Ok(true)
+    }
+
+    pub unsafe fn launch(
+        &self,
+        device: &Device,
+        crews: &Crews,
+        exec: RawExec,
+        stream: RawStream,
+    ) -> Result<()> {
+        let known = self.find(exec);
+        crews.run(device, stream, &known.pieces, |piece, lane| {
+            let mut execs = known.execs.iter().filter(|entry| entry.0 == piece);
+            execs.try_for_each(|(_, exec)| queue!(device, hipGraphLaunch(exec.0 as _, lane.0 as _)).check())
+        })?;
+        if device.exec_release == ExecRelease::AtOnce {
+            let (event, mut launches) = (device.marker(stream)?, known.launches.lock());
+            let done =
+                launches.iter().take_while(|&&launch| device.query_event(launch).unwrap_or(true)).count();
+            launches.push(event);
+            launches.drain(..done).try_for_each(|launch| device.destroy_event(launch))?;
+        }
+        Ok(())
+    }
+
+    pub unsafe fn destroy(&self, device: &Device, exec: RawExec) -> Result<()> {
+        let Some(known) = self.0.lock().remove(&exec) else { return Ok(()) };
+        for launch in known.launches.lock().drain(..) {
+            release!(device, hipEventSynchronize(launch.0 as _))?;
+            device.destroy_event(launch)?;
+        }
+        destroy_all(device, &known.execs)
+    }
 }
 
 /// The runtime recurses once for each node, so a long chain gets a thread with a stack to match.
@@ -77,71 +139,6 @@ unsafe fn instantiate_chain(
     })
 }
 
-pub(crate) unsafe fn update(device: &Device, exec: RawExec, graph: RawGraph) -> Result<bool> {
-    // The runtime compares nothing of child graphs, and reads out of bounds if the new one is larger. And a launch
-    // that is already queued would call a host node's new function.
-    for node in topology::nodes(device, graph.0 as _)? {
-        if [hipGraphNodeTypeGraph, hipGraphNodeTypeHost].contains(&topology::kind(device, node)?) {
-            return Ok(false);
-        }
-    }
-    let (known, (pieces, chains)) = (find(device, exec), cut(device, graph.0 as _, false)?);
-    if known.pieces != pieces || known.execs.len() != chains.len() {
-        return Ok(false);
-    }
-    for ((_, exec), chain) in known.execs.iter().zip(chains) {
-        let status = aside!(device, hipGraphExecUpdate(exec.0 as _, chain.graph, &mut null_mut(), &mut 0));
-        if status.code == hipErrorGraphExecUpdateFailure {
-            return Ok(false);
-        }
-        status.check()?;
-    }
-    Ok(true)
-}
-
-pub(crate) unsafe fn launch(device: &Device, exec: RawExec, stream: RawStream) -> Result<()> {
-    let known = find(device, exec);
-    device.crews.run(device, stream, &known.pieces, |piece, lane| {
-        let mut execs = known.execs.iter().filter(|entry| entry.0 == piece);
-        execs.try_for_each(|(_, exec)| queue!(device, hipGraphLaunch(exec.0 as _, lane.0 as _)).check())
-    })?;
-    if device.exec_release == ExecRelease::AtOnce {
-        let (event, mut launches) = (marker(device, stream)?, known.launches.lock());
-        let done = launches.iter().take_while(|&&launch| device.query_event(launch).unwrap_or(true)).count();
-        launches.push(event);
-        launches.drain(..done).try_for_each(|launch| device.destroy_event(launch))?;
-    }
-    Ok(())
-}
-
-pub(crate) unsafe fn destroy(device: &Device, exec: RawExec) -> Result<()> {
-    let Some(known) = device.executables.lock().remove(&exec) else { return Ok(()) };
-    for launch in known.launches.lock().drain(..) {
-        release!(device, hipEventSynchronize(launch.0 as _))?;
-        device.destroy_event(launch)?;
-    }
-    destroy_all(device, &known.execs)
-}
-
 unsafe fn destroy_all(device: &Device, execs: &[(usize, RawExec)]) -> Result<()> {
     execs.iter().try_for_each(|(_, exec)| release!(device, hipGraphExecDestroy(exec.0 as _)))
-}
-
-/// Readies a stream for being destroyed. Under [`ExecRelease::AtSynchronize`] the next device synchronize would
-/// follow the table's pointer into the freed stream. Waiting for an event empties the table, and spares captures.
-pub(crate) unsafe fn forget_stream(device: &Device, stream: RawStream) {
-    if device.exec_release == ExecRelease::AtSynchronize
-        && !exiting()
-        && let Ok(event) = marker(device, stream)
-    {
-        // A lost device fails these, and the stream must be destroyed all the same.
-        let _ = device.synchronize_event(event);
-        let _ = device.destroy_event(event);
-    }
-}
-
-/// A new event, recorded after a stream's work.
-unsafe fn marker(device: &Device, stream: RawStream) -> Result<RawEvent> {
-    let event = device.create_event(false)?;
-    device.record_event(event, stream).map(|()| event).inspect_err(|_| _ = device.destroy_event(event))
 }

@@ -1,0 +1,52 @@
+//! What a card is, and what it can do.
+
+use twinlane_backend::{Capabilities, Properties, Result};
+use twinlane_cuda_sys::driver::*;
+use twinlane_loader::ffi;
+
+use crate::call::call;
+
+/// The last is the major part of its compute capability.
+pub(crate) fn describe(driver: &'static Driver, card: CUdevice) -> Result<(Properties, Capabilities, u32)> {
+    let attribute = |attribute| -> Result<usize> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(driver, cuDeviceGetAttribute(&mut value, attribute, card)) }.check()?;
+        Ok(value as usize)
+    };
+    let axes = |x: CUdevice_attribute| -> Result<[usize; 3]> {
+        Ok([attribute(x)?, attribute(x + 1)?, attribute(x + 2)?])
+    };
+    let (mut name, mut total) = ([0; 256], 0);
+    // SAFETY: the pointers are to locals, and the name's length is its buffer's.
+    unsafe {
+        call!(driver, cuDeviceGetName(name.as_mut_ptr(), name.len() as i32, card)).check()?;
+        call!(driver, cuDeviceTotalMem_v2(&mut total, card)).check()?;
+    }
+    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let shared = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?;
+
+    let mut properties = Properties::default();
+    properties.name = ffi::buffer_text(&name);
+    properties.architecture =
+        format!("sm_{major}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?);
+    properties.total_memory = total;
+    properties.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    properties.warp_size = attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?;
+    properties.max_threads_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    properties.max_block = axes(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?;
+    properties.max_grid = axes(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?;
+    properties.max_shared_memory =
+        attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.max(shared);
+
+    let mut capabilities = Capabilities::default();
+    capabilities.shared_memory_without_opt_in = shared as u32;
+    capabilities.max_argument_bytes =
+        if major >= 7 && driver.version() >= Some(12010) { 32764 } else { 4096 };
+    // Graphs hold such launches from CUDA 12.3 on, which brought edge data.
+    capabilities.overlapped_launch = major >= 9 && driver.cuGraphGetEdges_v2.is_some();
+    // The programming guide lists uploads of at most 64 KB among the calls that do not wait for the device.
+    capabilities.inline_upload_bytes = 64_000;
+    capabilities.profiled = twinlane_cuda_sys::nvtx::Nvtx::load().is_ok();
+    Ok((properties, capabilities, major as u32))
+}

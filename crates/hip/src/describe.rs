@@ -1,0 +1,43 @@
+//! What a card is, and what it can do.
+
+use twinlane_backend::{Capabilities, Properties, Result};
+use twinlane_hip_sys::runtime::*;
+use twinlane_loader::ffi;
+
+use crate::call::call;
+use crate::profiler::profiler;
+
+pub(crate) fn describe(hip: &'static Runtime, ordinal: i32) -> Result<(Properties, Capabilities)> {
+    let mut card = hipDeviceProp_tR0600::default();
+    // SAFETY: the pointer is to a local. The symbol without the suffix fills HIP 5's smaller struct.
+    unsafe { call!(hip, hipGetDevicePropertiesR0600(&mut card, ordinal)) }.check()?;
+    // As in `gfx90a:sramecc+:xnack-`.
+    let target = ffi::buffer_text(&card.gcnArchName);
+    let architecture = target.split(':').next().unwrap_or_default();
+
+    let mut properties = Properties::default();
+    properties.name = ffi::buffer_text(&card.name);
+    if properties.name.is_empty() {
+        properties.name = format!("AMD {architecture}");
+    }
+    properties.architecture = architecture.to_owned();
+    properties.total_memory = card.totalGlobalMem;
+    properties.multiprocessors = card.multiProcessorCount as usize;
+    properties.warp_size = card.warpSize as usize;
+    properties.max_threads_per_block = card.maxThreadsPerBlock as usize;
+    properties.max_block = card.maxThreadsDim.map(|threads| threads as usize);
+    properties.max_grid = card.maxGridSize.map(|blocks| blocks as usize);
+    properties.max_shared_memory = card.sharedMemPerBlock;
+
+    let mut capabilities = Capabilities::default();
+    capabilities.max_threads_per_axis = Some(u32::MAX.into());
+    capabilities.shared_memory_without_opt_in = card.sharedMemPerBlock as u32;
+    capabilities.max_argument_bytes = 4096;
+    // Only `AtSynchronize` needs it, but a version number does not show what a
+    // distribution has patched, and the hang has no other way out.
+    capabilities.graph_release_needs_device_sync = true;
+    // RCCL's proxy thread does so as it ends, which an abort's flag is enough to cause.
+    capabilities.link_release_spoils_captures = true;
+    capabilities.profiled = profiler().is_some();
+    Ok((properties, capabilities))
+}

@@ -1,0 +1,79 @@
+//! Streams and events, which the trait's callers and a graph's launch both use.
+
+// These are bodies of the trait's methods, under its one contract.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use std::ptr::null_mut;
+
+use twinlane_backend::{RawEvent, RawStream, Result};
+use twinlane_hip_sys::runtime::*;
+
+use crate::call::{aside, queue, release};
+use crate::device::{Device, ExecRelease};
+use crate::exit::exiting;
+
+impl Device {
+    pub fn create_stream_at(&self, level: i32) -> Result<RawStream> {
+        let mut stream = null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { aside!(self, hipStreamCreateWithPriority(&mut stream, hipStreamNonBlocking, level)) }
+            .check()?;
+        Ok(RawStream(stream as usize))
+    }
+
+    pub unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
+        // Otherwise the next device synchronize would follow the table's pointer into the freed stream. Waiting for
+        // an event empties the table, and spares captures.
+        if self.exec_release == ExecRelease::AtSynchronize
+            && !exiting()
+            && let Ok(event) = self.marker(stream)
+        {
+            // A lost device fails these, and the stream must be destroyed all the same.
+            let _ = self.synchronize_event(event);
+            let _ = self.destroy_event(event);
+        }
+        let free = self.recordings.retire(stream, |old| !exiting() && self.query_stream(old).unwrap_or(true));
+        free.into_iter().try_for_each(|stream| release!(self, hipStreamDestroy(stream.0 as _)))
+    }
+
+    pub unsafe fn query_stream(&self, stream: RawStream) -> Result<bool> {
+        aside!(self, hipStreamQuery(stream.0 as _)).ready()
+    }
+
+    pub fn create_event(&self, timing: bool) -> Result<RawEvent> {
+        let (mut event, flags) = (null_mut(), if timing { hipEventDefault } else { hipEventDisableTiming });
+        // SAFETY: the pointer is to a local.
+        unsafe { aside!(self, hipEventCreateWithFlags(&mut event, flags)) }.check()?;
+        self.recordings.created(RawEvent(event as usize));
+        Ok(RawEvent(event as usize))
+    }
+
+    pub unsafe fn destroy_event(&self, event: RawEvent) -> Result<()> {
+        self.recordings.destroyed(event);
+        release!(self, hipEventDestroy(event.0 as _))
+    }
+
+    pub unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()> {
+        queue!(self, hipEventRecord(event.0 as _, stream.0 as _)).check()?;
+        self.recordings.recorded(event, stream);
+        Ok(())
+    }
+
+    pub unsafe fn wait_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+        queue!(self, hipStreamWaitEvent(stream.0 as _, event.0 as _, 0)).check()
+    }
+
+    pub unsafe fn query_event(&self, event: RawEvent) -> Result<bool> {
+        aside!(self, hipEventQuery(event.0 as _)).ready()
+    }
+
+    pub unsafe fn synchronize_event(&self, event: RawEvent) -> Result<()> {
+        aside!(self, hipEventSynchronize(event.0 as _)).check()
+    }
+
+    /// A new event, recorded after a stream's work.
+    pub unsafe fn marker(&self, stream: RawStream) -> Result<RawEvent> {
+        let event = self.create_event(false)?;
+        self.record_event(event, stream).map(|()| event).inspect_err(|_| _ = self.destroy_event(event))
+    }
+}
