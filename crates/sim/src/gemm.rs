@@ -5,7 +5,8 @@ use std::ops::{Add, Mul};
 use half::{bf16, f16};
 use twinlane_backend::{Access, Address, Gemm, GemmCompute, GemmElement, GemmMatrix, Result, bail};
 
-use crate::op::{Label, Op, Work};
+use crate::access::Label;
+use crate::op::{Op, Work};
 
 /// The products need none. Claiming some lets the checker see a workspace that two streams share.
 pub(crate) const WORKSPACE_BYTES: usize = 256;

@@ -7,23 +7,29 @@
 //!
 //! This crate is internal to Twinlane: programs use the `twinlane` crate.
 
+mod access;
+mod call;
+mod capture;
 mod ccl;
 mod check;
 mod config;
 mod device;
 mod gemm;
-mod graph;
 pub mod kernel;
 mod machine;
 mod mapping;
 mod memory;
 mod op;
 mod platform;
+mod resources;
+mod rng;
 mod schedule;
 mod state;
+mod table;
 #[cfg(test)]
 mod tests;
 
 pub use config::Config;
 pub use kernel::{compiler, libraries};
-pub use platform::{Resources, Sim};
+pub use platform::Sim;
+pub use resources::Resources;

@@ -88,7 +88,7 @@ impl Machine {
 
     /// Sleeps until the points are reached or the context is lost.
     pub fn wait(self: &Arc<Self>, state: &mut Locked<'_>, context: usize, points: &[Point]) -> Result<()> {
-        points.iter().for_each(|&point| _ = state.scheduler.demand(point));
+        points.iter().for_each(|&point| state.scheduler.demand(point));
         self.advance(state);
         for &point in points {
             while !state.scheduler.reached(point) {
@@ -103,7 +103,7 @@ impl Machine {
     /// Loses a context for good, and gives the error that its calls return from now on.
     pub fn lose(&self, state: &mut State, context: usize, cause: &Error) -> Error {
         // Its queued work is skipped, which frees the streams of other contexts that wait for it.
-        state.scheduler.ends(context).into_iter().for_each(|end| _ = state.scheduler.demand(end));
+        state.scheduler.ends(context).into_iter().for_each(|end| state.scheduler.demand(end));
         self.wake_hosts.notify_all();
         let lost = || error!(DeviceLost, "simulated device {context} is lost: {cause}");
         state.contexts[context].lost.get_or_insert_with(lost).clone()

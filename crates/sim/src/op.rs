@@ -1,45 +1,17 @@
-//! One operation, as a stream or a graph holds it, and how it runs.
+//! Operations and how they run. A graph is an operation made of others.
 
+use std::any::Any;
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::{fmt, ptr, slice};
+use std::{ptr, slice};
 
-use twinlane_backend::{Access, Address, HostFn, Launch, Pattern, Result, error};
+use twinlane_backend::{Access, Address, HostFn, Pattern, Result};
 
-use crate::graph::Graph;
-use crate::kernel::Kernel;
+use crate::access::{Footprint, Label};
+use crate::call::KernelCall;
 use crate::mapping;
-use crate::schedule::Rng;
-
-/// What messages call an operation.
-#[derive(Clone, Debug)]
-pub(crate) struct Label {
-    pub kind: &'static str,
-    /// A kernel's name.
-    pub name: Option<Arc<str>>,
-    /// Its index in the graph that holds it.
-    pub node: Option<usize>,
-}
-
-impl Label {
-    pub fn new(kind: &'static str) -> Self {
-        Self { kind, name: None, node: None }
-    }
-}
-
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.kind)?;
-        self.name.iter().try_for_each(|name| write!(f, " `{name}`"))?;
-        self.node.iter().try_for_each(|node| write!(f, " (graph node {node})"))
-    }
-}
-
-/// Says what an access does, as in "writes 16 bytes at 0x1000".
-pub(crate) fn describe(access: Access) -> String {
-    let verb = if access.write { "writes" } else { "reads" };
-    format!("{verb} {} bytes at {:#x}", access.bytes, access.address)
-}
+use crate::rng::Rng;
 
 /// The body of a [`Work::Task`]. An error loses the device.
 pub(crate) type TaskFn = Box<dyn Fn() -> Result<()> + Send + Sync>;
@@ -170,48 +142,65 @@ impl Op {
     }
 }
 
-/// A launch, with its own copy of the arguments.
-pub(crate) struct KernelCall {
-    pub module: usize,
-    kernel: Kernel,
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_memory: u32,
-    /// Each argument starts a new word, which aligns it.
-    words: Vec<u128>,
+/// An object that lives as long as a graph does, like a driver's user object.
+pub(crate) type Retained = Arc<dyn Any + Send + Sync>;
+
+pub(crate) struct Node {
+    pub op: Op,
+    /// The indices of the nodes that it waits for: all below its own, in the order given.
+    /// CUDA's update compares that order too.
+    pub after: Vec<usize>,
 }
 
-const WORD: usize = size_of::<u128>();
+/// A template, its executables, their queued launches and the graphs that have it as a child all share one.
+/// So instantiating takes a snapshot for free, an update leaves queued launches alone, and what the graph retains
+/// is released with the last of them.
+pub(crate) struct Graph {
+    pub nodes: Vec<Node>,
+    pub footprint: Footprint,
+    pub meets_peers: bool,
+    /// The modules whose kernels it launches.
+    pub modules: BTreeSet<usize>,
+    pub _retained: Vec<Retained>,
+}
 
-impl KernelCall {
-    /// # Safety
-    ///
-    /// The launch has a readable value of the right size for each of the kernel's parameters.
-    pub unsafe fn new(module: usize, kernel: Kernel, launch: &Launch<'_>) -> Self {
-        let sizes = kernel.parameter_sizes();
-        let mut words = vec![0u128; sizes.iter().map(|size| size.div_ceil(WORD)).sum()];
-        let mut next = 0;
-        for (&value, &size) in launch.values.iter().zip(sizes) {
-            // SAFETY: the caller's promise, and `words` was sized for all of the values.
-            unsafe {
-                ptr::copy_nonoverlapping(value.cast::<u8>(), words.as_mut_ptr().add(next).cast(), size)
-            };
-            next += size.div_ceil(WORD);
-        }
-        let Launch { grid, block, shared_memory, .. } = *launch;
-        Self { module, kernel, grid, block, shared_memory, words }
+impl Graph {
+    /// Whether an executable of one can be updated to the other.
+    pub fn same_shape(&self, other: &Graph) -> bool {
+        self.nodes.len() == other.nodes.len()
+            && self.nodes.iter().zip(&other.nodes).all(|(ours, theirs)| {
+                ours.after == theirs.after
+                    && match (&ours.op.work, &theirs.op.work) {
+                        (Work::Graph(ours), Work::Graph(theirs)) => ours.same_shape(theirs),
+                        _ => ours.op.label.kind == theirs.op.label.kind,
+                    }
+            })
     }
 
-    unsafe fn run(&self) -> Result<()> {
-        let mut next = 0;
-        let value = |size: &usize| {
-            let value = self.words[next..].as_ptr().cast();
-            next += size.div_ceil(WORD);
-            value
-        };
-        let values: Vec<*const c_void> = self.kernel.parameter_sizes().iter().map(value).collect();
-        // SAFETY: the values fit the parameters, and whoever launched the kernel vouched for the rest.
-        unsafe { self.kernel.run(self.grid, self.block, self.shared_memory, &values) }
-            .map_err(|fault| error!(DeviceLost, "{fault}"))
+    /// An order that the edges allow: that of the capture, or else a hostile one.
+    pub fn order(&self, shuffle: Option<&mut Rng>) -> Vec<usize> {
+        let mut goals: Vec<usize> = (0..self.nodes.len()).collect();
+        let Some(rng) = shuffle else { return goals };
+        if rng.below(2) == 0 {
+            (1..goals.len()).for_each(|last| goals.swap(last, rng.below(last + 1)));
+        }
+        // Goals are taken from the end, each after only what it needs. So the later node of a known race
+        // overtakes the earlier one whatever the seed.
+        goals.extend(self.footprint.overtakers.iter().rev());
+        let mut placed = vec![false; self.nodes.len()];
+        let mut order = Vec::with_capacity(placed.len());
+        while let Some(&node) = goals.last() {
+            let waiting = goals.len();
+            if !placed[node] {
+                goals.extend(self.nodes[node].after.iter().filter(|&&earlier| !placed[earlier]));
+            }
+            if goals.len() == waiting {
+                goals.pop();
+                if !std::mem::replace(&mut placed[node], true) {
+                    order.push(node);
+                }
+            }
+        }
+        order
     }
 }

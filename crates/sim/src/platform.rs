@@ -5,38 +5,14 @@ use std::sync::Arc;
 
 use twinlane_backend::{Backend, Context, Platform, Result, bail};
 
-use crate::Config;
 use crate::device::Device;
 use crate::machine::{Machine, Power};
+use crate::{Config, Resources};
 
 /// A simulated machine. Instances share nothing, and its threads end when it and its devices are dropped.
 pub struct Sim {
     pub(crate) machine: Arc<Machine>,
     power: Arc<Power>,
-}
-
-/// What has been created on a [`Sim`] and not yet released, over all of its devices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Resources {
-    /// Allocations of device memory.
-    pub allocations: usize,
-    /// Their size.
-    pub bytes: u64,
-    /// Allocations of pinned memory.
-    pub pinned_allocations: usize,
-    /// Their size.
-    pub pinned_bytes: u64,
-    /// Streams.
-    pub streams: usize,
-    /// Events.
-    pub events: usize,
-    /// Loaded modules.
-    pub modules: usize,
-    /// Graph templates.
-    pub graphs: usize,
-    /// Instantiated graphs, with those whose release ROCm 6.2 has put off.
-    pub executables: usize,
 }
 
 impl Sim {

@@ -2,78 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use twinlane_backend::{Error, Result, bail, error};
 
+use crate::access::describe;
+use crate::capture::Capture;
 use crate::check::{Checker, Clock};
-use crate::graph::{Capture, Graph};
 use crate::kernel::{Kernel, Module};
 use crate::mapping::Mapping;
 use crate::memory::{Memory, Place};
-use crate::op::{Op, describe};
+use crate::op::{Graph, Op};
 use crate::schedule::{Point, Scheduler, Timestamp};
+use crate::table::Table;
 use crate::{Config, Resources};
-
-/// Handles are never reused, in any machine, so a stale or foreign one is always noticed.
-pub(crate) fn new_handle() -> usize {
-    // The lowest numbers name default streams, to the vendors and to DLPack.
-    static NEXT: AtomicUsize = AtomicUsize::new(16);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// The live objects of one kind, each with the context that owns it.
-pub(crate) struct Table<T> {
-    kind: &'static str,
-    entries: BTreeMap<usize, (usize, T)>,
-}
-
-impl<T> Table<T> {
-    fn new(kind: &'static str) -> Self {
-        Self { kind, entries: BTreeMap::new() }
-    }
-
-    pub fn insert(&mut self, context: usize, value: T) -> usize {
-        let handle = new_handle();
-        self.entries.insert(handle, (context, value));
-        handle
-    }
-
-    pub fn contains(&self, handle: usize) -> bool {
-        self.entries.contains_key(&handle)
-    }
-
-    /// Finds an object of any context, and tells which.
-    pub fn find(&mut self, handle: usize) -> Result<(usize, &mut T)> {
-        match self.entries.get_mut(&handle) {
-            Some((owner, value)) => Ok((*owner, value)),
-            None => {
-                bail!(InvalidArgument, "{} {handle} was destroyed, or is not of this simulator", self.kind)
-            }
-        }
-    }
-
-    pub fn get(&mut self, context: usize, handle: usize) -> Result<&mut T> {
-        let kind = self.kind;
-        let (owner, value) = self.find(handle)?;
-        if owner != context {
-            bail!(
-                InvalidArgument,
-                "{kind} {handle} belongs to device {owner}, but was used on device {context}"
-            );
-        }
-        Ok(value)
-    }
-
-    pub fn remove(&mut self, context: usize, handle: usize) -> Result<T> {
-        self.get(context, handle)?;
-        Ok(self.entries.remove(&handle).expect("it was just found").1)
-    }
-
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.entries.values_mut().map(|(_, value)| value)
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Context {
@@ -229,11 +170,11 @@ impl State {
             bytes,
             pinned_allocations,
             pinned_bytes,
-            streams: self.streams.entries.len() - null_streams,
-            events: self.events.entries.len(),
-            modules: self.modules.entries.len(),
-            graphs: self.graphs.entries.len(),
-            executables: self.execs.entries.len() + unreleased,
+            streams: self.streams.len() - null_streams,
+            events: self.events.len(),
+            modules: self.modules.len(),
+            graphs: self.graphs.len(),
+            executables: self.execs.len() + unreleased,
         }
     }
 }

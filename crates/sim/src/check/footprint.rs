@@ -3,61 +3,47 @@
 //! A replay starts after all that its stream did before, and ends before all that follows. So to the outside
 //! it is one operation, and its inside is the same on every replay and is checked once.
 
-use twinlane_backend::Access;
-
-use super::MAX_RACES;
 use super::shadow::Shadow;
-use crate::op::{Label, Op, Work, describe};
+use crate::access::{Footprint, describe};
+use crate::op::{Op, Work};
 
-#[derive(Default)]
-pub(crate) struct Footprint {
-    /// Disjoint and ascending.
-    pub accesses: Vec<Access>,
-    /// For each access, a node that makes it.
-    pub labels: Vec<Label>,
-    /// Pairs of nodes that clash with no path between them, in words.
-    pub races: Vec<String>,
-    /// The later node of each such pair.
-    pub overtakers: Vec<usize>,
-}
+pub(super) const MAX_RACES: usize = 100;
 
-impl Footprint {
-    /// `nodes` holds each operation with the earlier ones that it waits for.
-    pub fn of(nodes: &[(&Op, &[usize])], find_races: bool) -> Self {
-        let mut footprint = Self::default();
-        // A use is a node and the index of one of its accesses.
-        let mut shadow = Shadow::<(usize, usize)>::new();
-        let mut ancestry = find_races.then(|| Ancestry::new(nodes));
-        let name = |(node, index): (usize, usize)| {
-            let op = nodes[node].0;
-            format!("{} {}", op.label_of(index), describe(op.accesses()[index]))
+/// `nodes` holds each operation with the earlier ones that it waits for.
+pub(crate) fn footprint(nodes: &[(&Op, &[usize])], find_races: bool) -> Footprint {
+    let mut footprint = Footprint::default();
+    // A use is a node and the index of one of its accesses.
+    let mut shadow = Shadow::<(usize, usize)>::new();
+    let mut ancestry = find_races.then(|| Ancestry::new(nodes));
+    let name = |(node, index): (usize, usize)| {
+        let op = nodes[node].0;
+        format!("{} {}", op.label_of(index), describe(op.accesses()[index]))
+    };
+    for (node, &(op, after)) in nodes.iter().enumerate() {
+        let ancestors = ancestry.as_mut().map(|ancestry| ancestry.visit(node, after));
+        let ordered = |&(earlier, _): &(usize, usize)| {
+            ancestors.is_none_or(|bits| bits[earlier / 64] >> (earlier % 64) & 1 == 1)
         };
-        for (node, &(op, after)) in nodes.iter().enumerate() {
-            let ancestors = ancestry.as_mut().map(|ancestry| ancestry.visit(node, after));
-            let ordered = |&(earlier, _): &(usize, usize)| {
-                ancestors.is_none_or(|bits| bits[earlier / 64] >> (earlier % 64) & 1 == 1)
-            };
-            if let Work::Graph(child) = &op.work {
-                let room = MAX_RACES - footprint.races.len();
-                footprint.races.extend(child.footprint.races.iter().take(room).cloned());
-            }
-            for (index, &access) in op.accesses().iter().enumerate() {
-                if find_races
-                    && footprint.races.len() < MAX_RACES
-                    && let Some(&earlier) = shadow.conflict(access, ordered)
-                {
-                    footprint.races.push(format!("{}, and {}", name(earlier), name((node, index))));
-                    footprint.overtakers.push(node);
-                }
-                shadow.record(access, (node, index), ordered);
-            }
+        if let Work::Graph(child) = &op.work {
+            let room = MAX_RACES - footprint.races.len();
+            footprint.races.extend(child.footprint.races.iter().take(room).cloned());
         }
-        for (access, (node, index)) in shadow.into_spans() {
-            footprint.accesses.push(access);
-            footprint.labels.push(nodes[node].0.label_of(index).clone());
+        for (index, &access) in op.accesses().iter().enumerate() {
+            if find_races
+                && footprint.races.len() < MAX_RACES
+                && let Some(&earlier) = shadow.conflict(access, ordered)
+            {
+                footprint.races.push(format!("{}, and {}", name(earlier), name((node, index))));
+                footprint.overtakers.push(node);
+            }
+            shadow.record(access, (node, index), ordered);
         }
-        footprint
     }
+    for (access, (node, index)) in shadow.into_spans() {
+        footprint.accesses.push(access);
+        footprint.labels.push(nodes[node].0.label_of(index).clone());
+    }
+    footprint
 }
 
 /// For each node, a bit for itself and for each ancestor, kept only until its last successor has been seen.

@@ -15,12 +15,13 @@ use std::collections::BTreeMap;
 
 use twinlane_backend::{Access, Result, bail};
 
-pub(crate) use footprint::Footprint;
+use footprint::MAX_RACES;
+pub(crate) use footprint::footprint;
 use shadow::Shadow;
 
-use crate::op::{Label, Op, Work, describe};
+use crate::access::{Label, describe};
+use crate::op::{Op, Work};
 
-const MAX_RACES: usize = 100;
 const FIRST_SWEEP: usize = 1024;
 
 /// For each stream, how many of its operations are ordered before some point.

@@ -6,7 +6,7 @@ use std::thread;
 use twinlane_backend::{RawExec, RawGraph, RawStream, Result, bail, error};
 
 use super::Device;
-use crate::graph::Capture;
+use crate::capture::Capture;
 use crate::op::Op;
 use crate::state::State;
 

@@ -3,9 +3,10 @@
 use twinlane_backend::{Access, Address, Pattern, RawContext, RawStream, Result, bail, error};
 
 use super::Device;
+use crate::access::Label;
 use crate::mapping::Mapping;
 use crate::memory::{Place, Region};
-use crate::op::{Label, Op, Work};
+use crate::op::{Op, Work};
 use crate::state::State;
 
 /// One end of a copy: an address, and the context whose memory it should be, or `None` for pinned memory.

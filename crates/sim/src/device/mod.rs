@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use twinlane_backend::{Access, Capabilities, Error, Properties, RawStream, Result, error};
 
-use crate::graph::Retained;
+use crate::access::{Label, describe};
 use crate::machine::{Locked, Machine, Power};
 use crate::memory::Place;
-use crate::op::{Label, Op, TaskFn, Work, describe};
+use crate::op::{Op, Retained, TaskFn, Work};
 use crate::state::State;
 
 pub(crate) struct Device {

@@ -5,8 +5,10 @@ use twinlane_backend::{
 };
 
 use super::Device;
+use crate::access::Label;
+use crate::call::KernelCall;
 use crate::memory::{Memory, Place, Region};
-use crate::op::{KernelCall, Label, Op, Work};
+use crate::op::{Op, Work};
 use crate::state::Function;
 
 impl Device {

@@ -1,59 +1,17 @@
 //! The streams' queues, and the choice of what runs next. No thread or lock appears here.
 
 mod delay;
+mod queues;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use delay::{Delay, Held};
-pub(crate) use delay::{Rng, TICK};
+use delay::Delay;
+pub(crate) use delay::TICK;
+use queues::{Entry, Queue, Queues};
+pub(crate) use queues::{Point, Timestamp};
 
 use crate::op::Op;
-
-/// The moment at which a stream has finished its first `count` entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Point {
-    pub stream: usize,
-    pub count: u64,
-}
-
-/// When a stream reached a timing event.
-pub(crate) type Timestamp = Arc<OnceLock<Instant>>;
-
-enum Entry {
-    /// Tickets number the operations of all streams in the order that they were queued.
-    Run {
-        op: Op,
-        ticket: u64,
-    },
-    Wait(Point),
-    Stamp(Timestamp),
-}
-
-#[derive(Default)]
-struct Queue {
-    context: usize,
-    entries: VecDeque<Entry>,
-    queued: u64,
-    finished: u64,
-    running: bool,
-    /// The least count that a host thread sleeps for.
-    alarm: Option<u64>,
-    held: Held,
-}
-
-impl Queue {
-    fn is_ready(&self) -> bool {
-        !self.running && matches!(self.entries.front(), Some(Entry::Run { .. }))
-    }
-
-    /// Counts an entry as done, and says whether a host thread sleeps for that.
-    fn finish_one(&mut self) -> bool {
-        self.finished += 1;
-        self.alarm.take_if(|count| *count <= self.finished).is_some()
-    }
-}
+use crate::rng::Rng;
 
 /// An operation that a worker has taken.
 pub(crate) struct Job {
@@ -64,9 +22,7 @@ pub(crate) struct Job {
 }
 
 pub(crate) struct Scheduler {
-    queues: BTreeMap<usize, Queue>,
-    /// The streams with unfinished entries, so that idle ones cost nothing.
-    busy: Vec<usize>,
+    queues: Queues,
     tickets: u64,
     alarm_rang: bool,
     delay: Option<Delay>,
@@ -75,17 +31,17 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub fn new(delay_seed: Option<u64>) -> Self {
         let delay = delay_seed.map(Delay::new);
-        Self { queues: BTreeMap::new(), busy: Vec::new(), tickets: 0, alarm_rang: false, delay }
+        Self { queues: Queues::default(), tickets: 0, alarm_rang: false, delay }
     }
 
     pub fn add_stream(&mut self, context: usize, stream: usize) {
-        self.queues.insert(stream, Queue { context, ..Queue::default() });
+        self.queues.all.insert(stream, Queue { context, ..Queue::default() });
     }
 
     /// Forgets a stream. One of a lost device may still have entries, and then stays.
     pub fn remove_stream(&mut self, stream: usize) {
-        if !self.busy.contains(&stream) {
-            self.queues.remove(&stream);
+        if !self.queues.busy.contains(&stream) {
+            self.queues.all.remove(&stream);
         }
     }
 
@@ -111,72 +67,91 @@ impl Scheduler {
     }
 
     fn push_entry(&mut self, stream: usize, entry: Entry) -> &mut Queue {
-        if !self.busy.contains(&stream) {
-            self.busy.push(stream);
+        if !self.queues.busy.contains(&stream) {
+            self.queues.busy.push(stream);
         }
-        let queue = self.queue(stream);
+        let queue = self.queues.of(stream);
         queue.entries.push_back(entry);
         queue.queued += 1;
         queue
     }
 
-    fn queue(&mut self, stream: usize) -> &mut Queue {
-        self.queues.get_mut(&stream).expect("a stream that is live or busy has a queue")
-    }
-
     /// The end of a live stream's work so far.
     pub fn end(&self, stream: usize) -> Point {
-        Point { stream, count: self.queues[&stream].queued }
+        Point { stream, count: self.queues.all[&stream].queued }
     }
 
     /// The ends of a context's unfinished streams.
     pub fn ends(&self, context: usize) -> Vec<Point> {
-        self.busy.iter().filter(|s| self.queues[s].context == context).map(|&s| self.end(s)).collect()
+        self.queues
+            .busy
+            .iter()
+            .filter(|s| self.queues.all[s].context == context)
+            .map(|&s| self.end(s))
+            .collect()
     }
 
     /// The ends of the operations that are running now.
     pub fn running(&self) -> Vec<Point> {
-        let running = self.busy.iter().filter(|stream| self.queues[stream].running);
-        running.map(|&stream| Point { stream, count: self.queues[&stream].finished + 1 }).collect()
+        let running = self.queues.busy.iter().filter(|stream| self.queues.all[stream].running);
+        running.map(|&stream| Point { stream, count: self.queues.all[&stream].finished + 1 }).collect()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.busy.is_empty()
+        self.queues.busy.is_empty()
     }
 
     pub fn reached(&self, point: Point) -> bool {
-        self.queues.get(&point.stream).is_none_or(|queue| queue.finished >= point.count)
+        self.queues.reached(point)
     }
 
     /// Asks [`settle`](Self::settle) to tell when a point, not yet reached, is.
     pub fn set_alarm(&mut self, point: Point) {
-        let queue = self.queue(point.stream);
+        let queue = self.queues.of(point.stream);
         queue.alarm = Some(queue.alarm.map_or(point.count, |count| count.min(point.count)));
+    }
+
+    /// Notes that a point is needed.
+    pub fn demand(&mut self, point: Point) {
+        self.queues.demand(point);
+    }
+
+    /// Notes that the host asked about a point that is not yet reached.
+    pub fn poll(&mut self, point: Point) {
+        delay::poll(&mut self.queues, point, self.tickets);
+    }
+
+    pub fn tick(&mut self) {
+        if let Some(delay) = &mut self.delay {
+            delay.tick(&mut self.queues);
+        }
     }
 
     /// Passes the waits and timestamps that can be passed, which takes no worker. Says whether an alarm rang.
     pub fn settle(&mut self) -> bool {
         let mut moved = true;
         while std::mem::take(&mut moved) {
-            for index in 0..self.busy.len() {
-                while self.pass_marker(self.busy[index]) {
+            for index in 0..self.queues.busy.len() {
+                while self.pass_marker(self.queues.busy[index]) {
                     moved = true;
                 }
             }
         }
-        self.busy.retain(|stream| self.queues[stream].finished < self.queues[stream].queued);
-        self.spread_demand();
+        self.queues.busy.retain(|stream| self.queues.all[stream].finished < self.queues.all[stream].queued);
+        if let Some(delay) = &self.delay {
+            delay.spread_demand(&mut self.queues);
+        }
         std::mem::take(&mut self.alarm_rang)
     }
 
     fn pass_marker(&mut self, stream: usize) -> bool {
-        let queue = &self.queues[&stream];
+        let queue = &self.queues.all[&stream];
         match queue.entries.front().filter(|_| !queue.running) {
             Some(Entry::Wait(point)) if self.reached(*point) => {}
             Some(Entry::Stamp(stamp)) => _ = stamp.set(Instant::now()),
             _ => return false,
         }
-        let queue = self.queue(stream);
+        let queue = self.queues.of(stream);
         queue.entries.pop_front();
         self.alarm_rang |= queue.finish_one();
         true
@@ -184,8 +159,8 @@ impl Scheduler {
 
     /// The streams whose next operation may start now.
     fn startable(&self) -> impl Iterator<Item = usize> {
-        self.busy.iter().copied().filter(|stream| {
-            let queue = &self.queues[stream];
+        self.queues.busy.iter().copied().filter(|stream| {
+            let queue = &self.queues.all[stream];
             queue.is_ready() && self.delay.as_ref().is_none_or(|delay| delay.lets_start(queue))
         })
     }
@@ -195,8 +170,10 @@ impl Scheduler {
     }
 
     pub fn take_job(&mut self) -> Option<Job> {
-        let stream = if self.delay.is_some() { self.choose_hostile() } else { self.startable().next() }?;
-        let queue = self.queue(stream);
+        let startable: Vec<usize> = self.startable().collect();
+        let first = *startable.first()?;
+        let stream = self.delay.as_mut().map_or(first, |delay| delay.choose(&self.queues, &startable));
+        let queue = self.queues.of(stream);
         let Some(Entry::Run { op, .. }) = queue.entries.pop_front() else {
             unreachable!("a ready stream starts with an operation")
         };
@@ -207,7 +184,7 @@ impl Scheduler {
     }
 
     pub fn finish_job(&mut self, stream: usize) {
-        let queue = self.queue(stream);
+        let queue = self.queues.of(stream);
         queue.running = false;
         self.alarm_rang |= queue.finish_one();
         if let Some(delay) = &mut self.delay {

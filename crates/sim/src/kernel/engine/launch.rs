@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::abi::Link;
 use super::block::{self, Block, Job, coordinates};
 use super::fiber::Guarded;
-use super::module::{Entry, Loaded};
+use super::loaded::{Entry, Loaded};
 use super::signal;
 
 /// More than any GPU has.

@@ -7,6 +7,7 @@ mod fiber;
 mod image;
 mod launch;
 mod limits;
+mod loaded;
 mod module;
 mod rewrite;
 mod signal;

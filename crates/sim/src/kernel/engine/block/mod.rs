@@ -130,7 +130,7 @@ impl Block {
         // Tops at the same offset in their pages would all compete for a few sets of the cache.
         let top = self.stacks[stack].end().wrapping_sub(stack % 128 * 320);
         // SAFETY: the stack is free, and 320 is a multiple of 16.
-        Ok((stack, unsafe { fiber::prepare(top, serve::start) }))
+        Ok((stack, unsafe { fiber::prepare(top, start) }))
     }
 
     #[cold]
@@ -322,4 +322,27 @@ impl Block {
 
 pub(super) fn coordinates([x, y, z]: [u32; 3]) -> String {
     format!("({x}, {y}, {z})")
+}
+
+/// The whole life of a fiber.
+unsafe extern "C" fn start(this: u64) -> ! {
+    let this = this as *mut Block;
+    // SAFETY: `Block::run`'s caller vouches for the job, and the context comes from the scheduler.
+    unsafe {
+        let Job { run, function, values, .. } = (*this).job;
+        run(function, values);
+        let block = &mut *this;
+        let (to, value) = if block.cooperative {
+            let stack = block.threads[block.current].stack;
+            block.exit();
+            let next = block.next(this);
+            // Only now, or the next fiber would be prepared on the stack that this one still runs on.
+            block.free_stacks.push(stack);
+            next
+        } else {
+            (block.host, 0)
+        };
+        fiber::switch(value, &mut ptr::null_mut(), to);
+    }
+    unreachable!("a finished fiber was resumed")
 }

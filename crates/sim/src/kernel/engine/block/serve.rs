@@ -1,34 +1,11 @@
-//! The engine's code that runs on fibers: their start, and the requests of compiled code.
+//! The requests of compiled code, which are answered on its fiber.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{ptr, slice, thread};
 
-use super::{Block, Call, Job, Request, fiber};
-
-/// The whole life of a fiber.
-pub(super) unsafe extern "C" fn start(this: u64) -> ! {
-    let this = this as *mut Block;
-    // SAFETY: `Block::run`'s caller vouches for the job, and the context comes from the scheduler.
-    unsafe {
-        let Job { run, function, values, .. } = (*this).job;
-        run(function, values);
-        let block = &mut *this;
-        let (to, value) = if block.cooperative {
-            let stack = block.threads[block.current].stack;
-            block.exit();
-            let next = block.next(this);
-            // Only now, or the next fiber would be prepared on the stack that this one still runs on.
-            block.free_stacks.push(stack);
-            next
-        } else {
-            (block.host, 0)
-        };
-        fiber::switch(value, &mut ptr::null_mut(), to);
-    }
-    unreachable!("a finished fiber was resumed")
-}
+use super::{Block, Call, Request, fiber};
 
 /// Suspends the current thread until `call` has its answer.
 #[inline(always)]

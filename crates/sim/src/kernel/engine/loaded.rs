@@ -1,0 +1,116 @@
+//! Loading an image, and finding its kernels and variables.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use twinlane_backend::{Address, Result, error};
+
+use super::abi::{Bind, Descriptor, Run};
+use super::image::{self, Kind, Symbols};
+
+const MAX_THREADS: u32 = 1024;
+
+pub(super) struct Loaded {
+    pub bind: Bind,
+    /// The `__shared__` variables outside any kernel's body, as offsets from `threadIdx`.
+    pub common_shared: Vec<Range<isize>>,
+    /// Sorted by name.
+    pub entries: Vec<Entry>,
+    pub globals: HashMap<String, (Address, usize)>,
+    _library: Library,
+}
+
+pub(super) struct Entry {
+    pub name: String,
+    pub function: usize,
+    pub run: Run,
+    pub sizes: Vec<usize>,
+    pub alignments: Vec<usize>,
+    pub max_threads: u32,
+    pub lanes: u32,
+    /// The `__shared__` variables of its body, as offsets from `threadIdx`.
+    pub shared: Vec<Range<isize>>,
+}
+
+fn open(elf: &[u8]) -> Result<Library> {
+    static LOADS: AtomicU64 = AtomicU64::new(0);
+    let failed = |why: io::Error| error!(Io, "the simulator could not hold a module in memory: {why}");
+    // SAFETY: the name ends in a NUL.
+    let descriptor = unsafe { libc::memfd_create(c"twinlane-module".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return Err(failed(io::Error::last_os_error()));
+    }
+    // SAFETY: the descriptor is open, and nothing else owns it.
+    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    file.write_all(elf).map_err(failed)?;
+    // The loader hands back a library that it knows by the same path, and descriptors are reused. So each
+    // load spells its number into the path, in steps that lead nowhere.
+    let steps = format!("{:b}", LOADS.fetch_add(1, Ordering::Relaxed)).replace('0', "/").replace('1', "./");
+    let path = format!("/proc/self/fd/{steps}{}", file.as_raw_fd());
+    // SAFETY: the seal shows that this is a whole image from our compiler, which exports nothing that could
+    // clash with the process's symbols.
+    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|why| {
+        let cause = std::error::Error::source(&why).map_or_else(|| why.to_string(), ToString::to_string);
+        error!(
+            InvalidBinary,
+            "the system could not load the simulator's binary: {cause}; compile it again here"
+        )
+    })
+}
+
+impl Loaded {
+    pub fn from_image(image: &[u8]) -> Result<Self> {
+        let elf = image::unseal(image)?;
+        let library = open(elf)?;
+        let loaded = Symbols::read(elf).and_then(|symbols| Self::new(library, &symbols));
+        loaded.ok_or_else(|| error!(InvalidBinary, "the binary lacks its symbols; compile it again"))
+    }
+
+    fn new(library: Library, symbols: &Symbols<'_>) -> Option<Self> {
+        // SAFETY: `core.h` defines this function with this type.
+        let bind = *unsafe { library.get::<Bind>("__twinlane_bind") }.ok()?;
+        let base = bind as usize - symbols.get("__twinlane_bind")?.offset;
+        let origin = symbols.get("_ZL9threadIdx")?.offset as isize;
+        let mut shared: Vec<_> = (symbols.all.iter())
+            .filter(|symbol| symbol.kind == Kind::ThreadLocal && symbol.is_users())
+            // What has a guard is initialized at run time: a reference to the dynamic area, not to be poisoned.
+            .filter(|symbol| symbol.size != size_of::<usize>() || !symbols.is_guarded(symbol))
+            .map(|symbol| (symbol.name, symbol.offset as isize - origin, symbol.size as isize))
+            .map(|(name, start, size)| (name, start..start + size))
+            .collect();
+
+        let mut entries = Vec::new();
+        for kernel in symbols.kernels() {
+            // SAFETY: the symbol is a `Descriptor` in the loaded library.
+            let descriptor = unsafe { &*((base + kernel.descriptor.offset) as *const Descriptor) };
+            // SAFETY: a descriptor's layout has a row for each parameter.
+            let layout = unsafe { slice::from_raw_parts(descriptor.layout, descriptor.parameters as usize) };
+            let own = shared.extract_if(.., |(name, _)| name.starts_with(kernel.scope));
+            entries.push(Entry {
+                name: kernel.function.name.to_owned(),
+                function: base + kernel.function.offset,
+                run: descriptor.run,
+                sizes: layout.iter().map(|row| row[0] as usize).collect(),
+                alignments: layout.iter().map(|row| row[1] as usize).collect(),
+                max_threads: match descriptor.max_threads {
+                    0 => MAX_THREADS,
+                    bound => bound.min(MAX_THREADS),
+                },
+                lanes: descriptor.lanes,
+                shared: own.map(|(_, range)| range).collect(),
+            });
+        }
+        let globals = (symbols.all.iter())
+            .filter(|symbol| matches!(symbol.kind, Kind::Variable | Kind::Constant) && symbol.is_users())
+            .map(|symbol| (symbol.name.to_owned(), ((base + symbol.offset) as Address, symbol.size)))
+            .collect();
+        let common_shared = shared.into_iter().map(|(_, range)| range).collect();
+        Some(Self { bind, common_shared, entries, globals, _library: library })
+    }
+}
