@@ -2,6 +2,7 @@
 
 mod bench;
 mod chart;
+mod figure;
 mod heap;
 mod measure;
 mod plan;
@@ -19,7 +20,8 @@ use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 
 use self::bench::Bench;
-use self::report::{Figure, Report};
+use self::figure::Figure;
+use self::report::Report;
 use self::rows::Row;
 
 /// Measures Twinlane beside the bare driver and cudarc, on the default device.

@@ -37,3 +37,8 @@ pub fn seconds<E: Into<anyhow::Error>>(count: usize, mut call: impl FnMut() -> R
     }
     Ok(start.elapsed().as_secs_f64() / count as f64)
 }
+
+/// Times for a whole run, as times for one of its `count` parts.
+pub fn each(times: Vec<f64>, count: usize) -> Vec<f64> {
+    times.into_iter().map(|time| time / count as f64).collect()
+}

@@ -1,5 +1,7 @@
 //! Work that every side can do, and what it should give.
 
+/// The threads of a small kernel.
+pub const SMALL: usize = 4096;
 /// `grind`'s multiplier, which is odd.
 pub const FACTOR: u32 = 1_664_525;
 

@@ -3,6 +3,7 @@
 //! This crate is internal to Twinlane: programs use the `twinlane` crate.
 
 mod build;
+mod bytes;
 mod cache;
 mod compiler;
 mod container;

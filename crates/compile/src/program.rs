@@ -4,7 +4,7 @@ use std::fmt;
 
 use twinlane_backend::{Result, bail};
 
-use crate::{Parameter, Target, container, foreign};
+use crate::{Parameter, Target};
 
 /// How many kernels an error lists.
 const LISTED: usize = 12;
@@ -38,20 +38,6 @@ pub struct Program {
 }
 
 impl Program {
-    /// The container that `twinlane compile` writes; see docs/binary-format.md.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        container::write(self)
-    }
-
-    /// Reads our container, PTX text, a cubin, a fatbin, an AMD code object or an offload bundle.
-    ///
-    /// Drivers take a bare pointer and would read past the end of a truncated image, so this checks
-    /// that it is whole.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let ours = !bytes.is_empty() && bytes.iter().zip(container::MAGIC).all(|(byte, magic)| byte == magic);
-        if ours { container::read(bytes) } else { foreign::read(bytes) }
-    }
-
     /// Finds a kernel by its symbol, its name or, among overloads, its name and parameters as in
     /// `fill(float*, int)`. `None` if the binary hides its kernels.
     pub fn kernel(&self, name: &str) -> Result<Option<&KernelInfo>> {

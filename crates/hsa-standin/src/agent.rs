@@ -1,27 +1,12 @@
-//! The machine that HIP is shown: one CPU and two small gfx90a cards.
+//! What HIP is told of each agent.
 
 use std::ffi::c_void;
 
 use crate::abi::{Answer, Attribute, Status, Visitor, visit};
+use crate::machine::{AGENTS, ARCHITECTURE, Agent, WAVEFRONT};
 use crate::{memory, system};
 
-pub const ARCHITECTURE: &str = "gfx90a";
-pub const WAVEFRONT: u32 = 64;
-
-/// What an `hsa_agent_t` points at.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Agent {
-    /// Its number in the kernel driver's topology, and a GPU's PCI bus.
-    pub node: u32,
-}
-
-pub static AGENTS: [Agent; 3] = [Agent { node: 0 }, Agent { node: 1 }, Agent { node: 2 }];
-
 impl Agent {
-    pub fn is_gpu(&self) -> bool {
-        self.node != 0
-    }
-
     fn attribute(&self, attribute: u32) -> Option<Attribute> {
         use attributes::*;
         Some(match attribute {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::abi::{self, Out, Status, give};
-use crate::agent::Agent;
+use crate::machine::Agent;
 use crate::memory::DeviceAccess;
 use crate::signal::Signal;
 use crate::system;

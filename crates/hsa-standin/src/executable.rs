@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 
 use crate::abi::{self, Answer, Attribute, Out, Status, give};
-use crate::agent::Agent;
 use crate::blit;
 use crate::code_object::{self, CodeObject};
+use crate::machine::Agent;
 use crate::packet::Dispatch;
 use crate::twin::Twin;
 

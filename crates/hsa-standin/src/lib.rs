@@ -31,6 +31,7 @@ mod copy;
 mod executable;
 mod handler;
 mod hiprtc;
+mod machine;
 mod memory;
 mod packet;
 mod pool;

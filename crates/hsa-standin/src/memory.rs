@@ -11,7 +11,7 @@ use std::ptr;
 use parking_lot::Mutex;
 
 use crate::abi::{Out, Status, give};
-use crate::agent::Agent;
+use crate::machine::Agent;
 use crate::pool::{CAPACITY, GRANULE, Pool};
 
 struct Allocation {

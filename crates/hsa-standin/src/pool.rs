@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use crate::abi::{Answer, Attribute, Status, Visitor, visit};
-use crate::agent::{AGENTS, Agent};
+use crate::machine::{AGENTS, Agent};
 
 /// What an `hsa_amd_memory_pool_t` points at.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 
 use crate::abi::{Out, Status, give};
-use crate::agent::Agent;
+use crate::machine::Agent;
 use crate::memory::DeviceAccess;
 use crate::packet::{self, Packet, Work};
 use crate::signal::{Bell, Signal};

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use twinlane_compile::{CompileOptions, Target, headers};
 
-use crate::agent::ARCHITECTURE;
+use crate::machine::ARCHITECTURE;
 
 /// Twinlane's prelude ends, and the user's part of a source begins, at this line.
 const USERS_PART: &str = "#line 1 \"<defines>\"\n";

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use crate::abi::{Out, Status, give};
-use crate::agent::Agent;
+use crate::machine::Agent;
 use crate::system;
 
 /// What an `hsa_signal_t` points at. It starts like `amd_signal_t`, which HIP may read directly.

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use twinlane_compile::{Program, Target};
 use twinlane_sim::kernel::{self, Kernel, Module};
 
-use crate::agent::WAVEFRONT;
 use crate::code_object;
+use crate::machine::WAVEFRONT;
 use crate::recipe::Recipe;
 
 pub struct Twin {

@@ -2,13 +2,15 @@
 //!
 //! The `embed` example is its command line, and `twinlane-bench` times it.
 
+mod config;
 mod kernels;
 pub mod synthetic;
 mod weights;
 
 use anyhow::ensure;
-use twinlane::{Buffer, Float, GraphTree, Grid, Input, Matrix, Result, Stream, View, f16};
+use twinlane::{Buffer, GraphTree, Grid, Input, Matrix, Result, Stream, View};
 
+pub use self::config::{Config, Element};
 use self::kernels::{Kernels, Product};
 pub use self::weights::Source;
 use self::weights::{Layer, Linear, Norm, Weights};
@@ -19,60 +21,6 @@ const PADDING: usize = 16;
 const NO_TOKEN: i32 = -1;
 /// Up to this many tokens a product is all latency, and our own kernel beats the BLAS.
 const FEW_TOKENS: usize = 64;
-
-/// The type that weights and states are stored in.
-pub trait Element: Float + Into<f32> {
-    /// Its name in a kernel.
-    const NAME: &str;
-    /// The nearest value.
-    fn from_f32(value: f32) -> Self;
-}
-
-impl Element for f32 {
-    const NAME: &str = "float";
-    fn from_f32(value: f32) -> Self {
-        value
-    }
-}
-
-impl Element for f16 {
-    const NAME: &str = "__half";
-    fn from_f32(value: f32) -> Self {
-        Self::from_f32(value)
-    }
-}
-
-/// A model's sizes.
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    /// Token ids are below this.
-    pub vocabulary: usize,
-    /// The most tokens in a sentence.
-    pub positions: usize,
-    /// The length of a token's state, and of an embedding.
-    pub hidden: usize,
-    /// The width of the feed-forward layers.
-    pub inner: usize,
-    /// Attention heads.
-    pub heads: usize,
-    /// Transformer layers.
-    pub layers: usize,
-    /// What a layer norm adds to the variance.
-    pub epsilon: f32,
-}
-
-impl Config {
-    /// all-MiniLM-L6-v2.
-    pub const MINI_LM: Self = Self {
-        vocabulary: 30522,
-        positions: 512,
-        hidden: 384,
-        inner: 1536,
-        heads: 12,
-        layers: 6,
-        epsilon: 1e-12,
-    };
-}
 
 /// A model on one device.
 pub struct Encoder<T> {

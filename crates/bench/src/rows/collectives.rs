@@ -11,8 +11,8 @@ use twinlane_backend::{Collective, Exchange, Link, Membership, Number, RawStream
 use twinlane_ccl::sys::{self, Nccl, ncclComm_t};
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::measure::{medians, seconds};
-use crate::report::Figure;
 
 const LEN: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::{SMALL, each};
 use crate::bench::Bench;
-use crate::plan::{Action, Plan, Step, pattern};
-use crate::report::Figure;
+use crate::figure::Figure;
+use crate::measure::each;
+use crate::plan::{Action, Plan, SMALL, Step, pattern};
 use crate::sides::{self, Clock, Mode, race, rounds_lasting, time_alone};
 
 /// Few enough launches that the driver's queue never fills and makes the host wait.

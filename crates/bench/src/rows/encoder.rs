@@ -10,8 +10,8 @@ use twinlane::{Buffer, CaptureOptions, GraphTree, Input, Priority, f16};
 use twinlane_embed::{Config, Encoder, synthetic};
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::measure::{medians, seconds};
-use crate::report::Figure;
 
 const TOKENS: usize = 32;
 /// Names the interpreter that has PyTorch. Empty leaves PyTorch out, which saves the minute that it compiles for.

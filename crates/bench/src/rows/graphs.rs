@@ -3,11 +3,10 @@
 use anyhow::Result;
 use twinlane::CaptureOptions;
 
-use super::SMALL;
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::measure::{medians, seconds};
-use crate::plan::Plan;
-use crate::report::Figure;
+use crate::plan::{Plan, SMALL};
 use crate::sides::{self, Bare, Capturing, Clock, Mode, Ours, Sides, check_first_run, race, rounds_lasting};
 
 /// Each way to shape a graph: its label, true edges, and overlapped launches.

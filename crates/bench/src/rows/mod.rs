@@ -16,10 +16,8 @@ mod tree;
 use anyhow::{Context, Result};
 
 use crate::bench::Bench;
-use crate::report::Figure;
+use crate::figure::Figure;
 
-/// The threads of a small kernel.
-const SMALL: usize = 4096;
 const RAW: &str = "raw";
 const PLAIN: &str = "plain one-stream capture";
 const LIMIT: &str = "the limit of 2 s";
@@ -86,9 +84,4 @@ pub fn select(names: &[String]) -> Result<Vec<&'static Row>> {
             .with_context(|| format!("no row `{name}`; there are: {}", known()))
     };
     if names.is_empty() { Ok(ROWS.iter().collect()) } else { names.iter().map(find).collect() }
-}
-
-/// Times for a whole run, as times for one of its `count` parts.
-fn each(times: Vec<f64>, count: usize) -> Vec<f64> {
-    times.into_iter().map(|time| time / count as f64).collect()
 }

@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use twinlane::Priority;
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::measure::{medians, seconds};
 use crate::plan::pattern;
 use crate::raw::Raw;
-use crate::report::Figure;
 
 fn discard<T>(value: T) {
     black_box(&value);

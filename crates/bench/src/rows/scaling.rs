@@ -9,10 +9,10 @@ use twinlane::Module;
 use twinlane::internals::{Phase, isolated_devices};
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::heap;
 use crate::measure::medians;
 use crate::plan::Plan;
-use crate::report::Figure;
 use crate::sides::{Capturing, Ours, Side};
 
 const LEN: usize = 256;

@@ -8,10 +8,10 @@ use twinlane::{Buffer, Priority, Stream};
 use twinlane_backend::{Address, RawStream};
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::measure::{medians, seconds};
 use crate::plan::pattern;
 use crate::raw::Raw;
-use crate::report::Figure;
 
 const NAMES: [&str; 3] = ["Twinlane", "the baseline", "cudarc"];
 

@@ -3,10 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use twinlane::{Buffer, GraphTree, Grid, Input, Priority, Stream, TreeFn};
 
-use super::SMALL;
 use crate::bench::Bench;
-use crate::plan::Plan;
-use crate::report::Figure;
+use crate::figure::Figure;
+use crate::plan::{Plan, SMALL};
 use crate::sides::{self, Clock, Mode, Side, race};
 
 struct Called<'a> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use twinlane_backend::{Address, RawEvent, RawExec, RawModule, RawStream};
 
-use super::{Capturing, Side};
+use super::side::{Capturing, Side};
 use crate::bench::Bench;
 use crate::plan::{Action, FACTOR, Plan, Step};
 use crate::raw::{Argument, Call, Raw};

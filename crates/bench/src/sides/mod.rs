@@ -3,38 +3,19 @@
 mod bare;
 mod ours;
 mod peer;
+mod side;
 
 use anyhow::{Result, ensure};
 pub use bare::Bare;
 pub use ours::Ours;
 pub use peer::Peer;
+pub use side::{Capturing, Mode, Side};
 
 use crate::bench::Bench;
 use crate::measure::{medians, seconds};
 use crate::plan::Plan;
 
-pub trait Side {
-    fn name(&self) -> &'static str;
-    /// Queues one run of the plan: its graph if it has been captured, and else its steps.
-    fn queue(&mut self) -> Result<()>;
-    fn wait(&mut self) -> Result<()>;
-    /// The plan's buffers, after a wait.
-    fn contents(&mut self) -> Result<Vec<Vec<u32>>>;
-}
-
-/// A side that captures on request.
-pub trait Capturing: Side {
-    fn capture(&mut self) -> Result<()>;
-    fn destroy_graph(&mut self);
-}
-
 pub type Sides<'a> = Vec<Box<dyn Capturing + 'a>>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Eager,
-    Graph,
-}
 
 /// Ours, the baseline and, where it can run, cudarc.
 pub fn all<'a>(bench: &'a Bench, plan: &'a Plan, mode: Mode) -> Result<Sides<'a>> {

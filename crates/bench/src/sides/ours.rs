@@ -3,7 +3,7 @@
 use anyhow::Result;
 use twinlane::{Buffer, CaptureOptions, Graph, Grid, Kernel, Module, PinnedBuffer, Priority, Stream};
 
-use super::{Capturing, Side};
+use super::side::{Capturing, Side};
 use crate::plan::{Action, FACTOR, Plan, operands};
 
 pub struct Ours<'a> {

@@ -9,7 +9,7 @@ use cudarc::driver::{
 };
 use cudarc::nvrtc::Ptx;
 
-use super::{Capturing, Mode, Side};
+use super::side::{Capturing, Mode, Side};
 use crate::bench::Code;
 use crate::plan::{Action, FACTOR, Plan, operands};
 

@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use super::Key;
 use crate::{Program, container};
+
+/// A hash of all that went into an entry.
+pub(super) type Key = [u8; 32];
 
 const ENTRY: &str = "entry";
 const PARTIAL: &str = "partial";

@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use twinlane_backend::{Result, bail, error};
 
-use self::folder::Folder;
+use self::folder::{Folder, Key};
 use crate::includes::Includes;
 use crate::source::Source;
 use crate::{Program, probe};
@@ -24,7 +24,6 @@ use crate::{Program, probe};
 const REVISION: u32 = 1;
 const DEFAULT_LIMIT: u64 = 1 << 30;
 
-type Key = [u8; 32];
 type Shared = Arc<OnceLock<Result<Program>>>;
 
 /// Builds under way, which other threads wait for in place of starting their own.

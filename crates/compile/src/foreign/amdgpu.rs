@@ -1,7 +1,9 @@
 //! AMD's code objects, whose metadata LLVM's AMDGPU guide specifies.
 
+use super::contents::{Contents, Entry, is_generated};
+use super::elf;
 use super::msgpack::Value;
-use super::{Contents, Entry, Parsed, elf, is_generated, le, slice};
+use super::parse::{Parsed, le, slice};
 use crate::Target;
 
 pub const MACHINE: u64 = 224;

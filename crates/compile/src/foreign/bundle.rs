@@ -1,6 +1,8 @@
 //! Files that hold code for several architectures, among which the driver picks.
 
-use super::{Contents, Parsed, TRUNCATED, amdgpu, cubin, elf, le, ptx, slice};
+use super::contents::Contents;
+use super::parse::{Parsed, TRUNCATED, le, slice};
+use super::{amdgpu, cubin, elf, ptx};
 
 pub const FATBIN: &[u8] = &0xba55_ed50u32.to_le_bytes();
 pub const OFFLOAD: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";

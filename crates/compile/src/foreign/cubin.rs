@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Contents, Entry, Parsed, elf, is_generated, le, slice};
+use super::contents::{Contents, Entry, is_generated};
+use super::elf;
+use super::parse::{Parsed, le, slice};
 use crate::Target;
 
 pub const MACHINE: u64 = 190;

@@ -1,6 +1,6 @@
 //! As much of 64-bit little-endian ELF as cubins and code objects need.
 
-use super::{Parsed, le, slice};
+use super::parse::{Parsed, le, slice};
 
 pub const MAGIC: &[u8] = b"\x7fELF";
 

@@ -2,50 +2,18 @@
 
 mod amdgpu;
 mod bundle;
+mod contents;
 mod cubin;
 mod elf;
 mod msgpack;
+mod parse;
 mod ptx;
 
 use twinlane_backend::{Result, bail, error};
 
-use crate::{KernelInfo, Output, Parameter, ParameterKind, Program, Target, names};
-
-/// What an image tells. `None` stands for what it hides.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Contents {
-    pub target: Option<Target>,
-    pub kernels: Option<Vec<Entry>>,
-    /// The symbols of the variables that kernels may write.
-    pub variables: Option<Vec<String>>,
-}
-
-/// A kernel, with the size of each parameter.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Entry {
-    pub symbol: String,
-    pub sizes: Option<Vec<u32>>,
-}
-
-impl Entry {
-    pub fn parameters(&self) -> Option<Vec<Parameter>> {
-        let sizes = self.sizes.as_ref()?;
-        let spellings = names::parameters(&self.symbol).filter(|spellings| spellings.len() == sizes.len());
-        let parameter = |(index, &size): (usize, &u32)| Parameter {
-            kind: ParameterKind::Unknown,
-            size,
-            spelling: spellings
-                .as_ref()
-                .map_or_else(|| format!("<{size} bytes>"), |all| names::tidy(&all[index])),
-        };
-        Some(sizes.iter().enumerate().map(parameter).collect())
-    }
-}
-
-/// A reader's result. The error completes "the cubin is damaged: ...".
-type Parsed<T> = std::result::Result<T, &'static str>;
-
-const TRUNCATED: &str = "it is truncated";
+pub(crate) use self::contents::{Contents, Entry};
+use self::parse::le;
+use crate::{KernelInfo, Output, Program, names};
 
 pub(crate) fn inspect(bytes: &[u8]) -> Result<Contents> {
     let (format, contents) = if bytes.is_empty() {
@@ -116,20 +84,4 @@ impl Output {
         let kernels = kernels.into_iter().map(|entry| entry.symbol).collect();
         Ok(Self { image, ptx, kernels, mutable_globals, ..Self::default() })
     }
-}
-
-/// Whether a variable is the compiler's own constant data or bookkeeping, which no kernel writes.
-fn is_generated(symbol: &str) -> bool {
-    const PREFIXES: [&str; 6] = ["$str", "__cudart_", "__unnamed_", "__const_$", "__hip_cuid_", "llvm."];
-    PREFIXES.iter().any(|prefix| symbol.starts_with(prefix)) || symbol.contains("__amdgcn_name_expr_")
-}
-
-fn slice(bytes: &[u8], at: u64, length: u64) -> Parsed<&[u8]> {
-    let (at, length) = usize::try_from(at).ok().zip(usize::try_from(length).ok()).ok_or(TRUNCATED)?;
-    bytes.get(at..).and_then(|rest| rest.get(..length)).ok_or(TRUNCATED)
-}
-
-/// A little-endian number of `N` bytes.
-fn le<const N: u64>(bytes: &[u8], at: u64) -> Parsed<u64> {
-    Ok(slice(bytes, at, N)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{Contents, Entry, Parsed, TRUNCATED, is_generated};
+use super::contents::{Contents, Entry, is_generated};
+use super::parse::{Parsed, TRUNCATED};
 use crate::Target;
 
 pub fn starts(file: &[u8]) -> bool {

@@ -3,14 +3,14 @@
 use anyhow::{Result, ensure};
 use twinlane::{Args, Buffer, Grid, Priority, Stream};
 
+use super::example::ITERATIONS_PER_REPLAY;
 use super::example::device::{BLOCK, MAX_BLOCKS, SOURCE, Slices};
 use super::example::matrix::{Matrix, relative_norm};
-use super::{ITERATIONS_PER_REPLAY, each};
 use crate::bench::{Bench, Code};
-use crate::measure::{medians, seconds};
+use crate::figure::Figure;
+use crate::measure::{each, medians, seconds};
 use crate::raw::Argument::{Memory, Number};
 use crate::raw::{Call, Raw};
-use crate::report::Figure;
 
 // The vectors, and then the lists of partial sums. r.r alternates between two.
 const X: usize = 0;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use twinlane::{Grid, Stream};
 
-use super::ITERATIONS_PER_REPLAY;
+use super::example::ITERATIONS_PER_REPLAY;
 use super::example::device::{BLOCK, Iteration, SOURCE, Slices};
 use crate::bench::Bench;
 use crate::measure::{medians, seconds};

@@ -1,5 +1,6 @@
 //! The conjugate-gradient example's iteration: replayed, against its kernels launched one by one.
 
+mod example;
 mod textbook;
 mod traffic;
 
@@ -10,24 +11,14 @@ use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use twinlane::{CaptureOptions, Priority};
 
+use self::example::ITERATIONS_PER_REPLAY;
 use self::example::device::{BLOCK, Iteration, SOURCE};
 use self::example::matrix::{Matrix, relative_norm};
-use super::each;
 use crate::bench::{Bench, Code};
-use crate::measure::{medians, seconds};
+use crate::figure::Figure;
+use crate::measure::{each, medians, seconds};
 use crate::raw::Argument::{self, Memory, Number};
 use crate::raw::{Call, Raw};
-use crate::report::Figure;
-
-#[allow(dead_code, reason = "the example uses more of it")]
-#[path = "../../../../examples/conjugate_gradient"]
-mod example {
-    pub mod device;
-    pub mod matrix;
-}
-
-/// As in the example.
-const ITERATIONS_PER_REPLAY: usize = 32;
 
 /// Each kernel's name and arguments, as `Iteration::queue` passes them.
 fn launches(iteration: &Iteration) -> Result<[(&'static str, Vec<Argument>); 2]> {

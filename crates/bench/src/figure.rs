@@ -1,0 +1,60 @@
+//! What a row returns.
+
+/// One comparison. Less is better.
+pub struct Figure {
+    /// What follows the row's name, where it has more than one figure.
+    pub suffix: String,
+    pub ours: f64,
+    pub baseline: f64,
+    pub cudarc: Option<f64>,
+    pub unit: &'static str,
+    pub has_target: bool,
+    pub note: String,
+    /// Its baseline, if that is not the row's.
+    pub against: Option<&'static str>,
+}
+
+impl Figure {
+    /// From our value, the baseline's and, if there is a third, cudarc's.
+    pub fn new(values: &[f64], unit: &'static str) -> Self {
+        let (ours, baseline, cudarc) = (values[0], values[1], values.get(2).copied());
+        Self {
+            suffix: String::new(),
+            ours,
+            baseline,
+            cudarc,
+            unit,
+            has_target: true,
+            note: String::new(),
+            against: None,
+        }
+    }
+
+    /// Like [`new`](Self::new), from seconds.
+    pub fn time(seconds: &[f64]) -> Self {
+        Self::new(&seconds.iter().map(|seconds| seconds * 1e6).collect::<Vec<_>>(), "us")
+    }
+
+    /// Makes it a further figure that the row's target applies to.
+    pub fn named(self, suffix: &str) -> Self {
+        Self { suffix: format!("_{suffix}"), ..self }
+    }
+
+    /// Makes it a figure for tuning, with no target.
+    pub fn extra(self, label: &str) -> Self {
+        Self { suffix: format!("/{label}"), has_target: false, ..self }
+    }
+
+    /// Gives it the row's own name and no target, where the row's baseline could not be had.
+    pub fn in_place_of_main(self) -> Self {
+        Self { suffix: String::new(), has_target: false, ..self }
+    }
+
+    pub fn against(self, baseline: &'static str) -> Self {
+        Self { against: Some(baseline), ..self }
+    }
+
+    pub fn note(self, note: String) -> Self {
+        Self { note, ..self }
+    }
+}
