@@ -113,6 +113,32 @@ fn dedicated_streams_are_reused_but_not_while_they_have_work() {
 }
 
 #[test]
+fn streams_that_come_back_busy_are_not_all_polled_for_each_new_one() {
+    const COUNT: usize = 48;
+    let rig = Rig::new();
+    let ([held], driver) = (rig.streams(), internals::backend(rig.gpu()));
+    let raw = driver.create_stream(Priority::Normal).unwrap();
+    // SAFETY: the stream is destroyed only after its wrappers are dropped.
+    let foreign = || unsafe { rig.gpu().foreign_stream(raw.0 as *mut _) }.unwrap();
+    let dedicated = || rig.gpu().dedicated_stream(Priority::Normal).unwrap();
+    for take in [&foreign as &dyn Fn() -> Stream, &dedicated] {
+        let mut x = held.zeros::<u32>(8).unwrap();
+        let mut gate = rig.gate(&held);
+        rig.bump(&held, &mut x, 1).unwrap();
+        let calls = rig.calls.during(|| (0..COUNT).for_each(|_| rig.bump(&take(), &mut x, 1).unwrap()));
+        assert!(calls["query_event"] <= 4 * COUNT, "{calls:?}");
+        gate.open();
+        assert_all(&held, &x, COUNT as u32 + 1);
+    }
+    // They are found again once idle, after at most a third as many more.
+    let mut again = Vec::new();
+    let calls = rig.calls.during(|| again.extend((0..COUNT).map(|_| dedicated())));
+    assert!(calls.get("create_stream").is_none_or(|&made| made <= COUNT / 3), "{calls:?}");
+    // SAFETY: nothing uses the stream any more.
+    unsafe { driver.destroy_stream(raw) }.unwrap();
+}
+
+#[test]
 fn a_foreign_stream_is_ordered_like_any_other_and_is_not_destroyed() {
     let rig = Rig::new();
     let ([ours], driver) = (rig.streams(), internals::backend(rig.gpu()));

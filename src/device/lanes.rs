@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use twinlane_backend::{Priority, RawStream, Result};
 
+use super::returned::Returned;
 use crate::driver::Driver;
 use crate::order::LaneId;
 use crate::runtime::Family;
@@ -14,12 +16,19 @@ use crate::runtime::Family;
 const POOL_SIZE: usize = 32;
 
 #[derive(Default)]
+struct Foreign {
+    /// With how many leases each has. A handle that has none may be destroyed and given to another stream.
+    leased: FxHashMap<RawStream, (LaneId, usize)>,
+    returned: Returned,
+}
+
+#[derive(Default)]
 struct Ring {
     next: AtomicUsize,
     slots: [OnceLock<LaneId>; POOL_SIZE],
     /// Dedicated lanes that came back. They are kept, since making and destroying streams leaks hardware
     /// queues on AMD.
-    returned: Mutex<Vec<LaneId>>,
+    returned: Mutex<Returned>,
 }
 
 pub(crate) struct DeviceLanes {
@@ -28,8 +37,7 @@ pub(crate) struct DeviceLanes {
     pub default: LaneId,
     rings: [Ring; 2],
     creating: Mutex<()>,
-    /// Each foreign lane, with how many leases it has.
-    foreign: Mutex<Vec<(LaneId, usize)>>,
+    foreign: Mutex<Foreign>,
     /// Streams that only ever capture. On HIP 6 an event recorded on a stream cannot be queried while that
     /// stream captures, so they are not lanes.
     capturers: Mutex<Vec<RawStream>>,
@@ -74,50 +82,35 @@ impl DeviceLanes {
         self.ring(priority).next.store(value, Relaxed);
     }
 
-    /// Finds a lane whose work is done, so that its next holder waits for no stranger.
-    fn find_idle(&self, lanes: &[LaneId]) -> Option<usize> {
-        let table = &self.family.order.lanes;
-        lanes.iter().position(|&lane| table.poll_all(&[table.get(lane).last()]))
-    }
-
     pub fn lease(&self, priority: Priority) -> Result<LaneId> {
-        let mut returned = self.ring(priority).returned.lock();
-        match self.find_idle(&returned) {
-            Some(at) => Ok(returned.remove(at)),
-            None => {
-                drop(returned);
-                self.create(priority)
-            }
-        }
+        let idle = self.ring(priority).returned.lock().take_idle(&self.family.order.lanes);
+        idle.map_or_else(|| self.create(priority), Ok)
     }
 
     pub fn end_lease(&self, lane: LaneId, priority: Priority) {
-        self.ring(priority).returned.lock().push(lane);
+        self.ring(priority).returned.lock().add(lane);
     }
 
     pub fn lease_foreign(&self, raw: RawStream) -> Result<LaneId> {
         let (table, mut foreign) = (&self.family.order.lanes, self.foreign.lock());
-        // A handle that nobody leases may since have been destroyed and given to another stream.
-        let shared = foreign.iter().position(|&(lane, leases)| leases > 0 && table.get(lane).raw() == raw);
-        let idle = || {
-            let is_idle = |lane| table.poll_all(&[table.get(lane).last()]);
-            let at = foreign.iter().position(|&(lane, leases)| leases == 0 && is_idle(lane))?;
-            table.get(foreign[at].0).rebind(raw);
-            Some(at)
-        };
-        let at = match shared.or_else(idle) {
-            Some(at) => at,
-            None => {
-                foreign.push((table.add(&self.driver, true, || Ok(raw))?, 0));
-                foreign.len() - 1
-            }
-        };
-        foreign[at].1 += 1;
-        Ok(foreign[at].0)
+        if let Some((lane, leases)) = foreign.leased.get_mut(&raw) {
+            *leases += 1;
+            return Ok(*lane);
+        }
+        let idle = foreign.returned.take_idle(table).inspect(|&lane| table.get(lane).rebind(raw));
+        let lane = idle.map_or_else(|| table.add(&self.driver, true, || Ok(raw)), Ok)?;
+        foreign.leased.insert(raw, (lane, 1));
+        Ok(lane)
     }
 
     pub fn end_foreign_lease(&self, lane: LaneId) {
-        self.foreign.lock().iter_mut().filter(|entry| entry.0 == lane).for_each(|entry| entry.1 -= 1);
+        let (raw, mut foreign) = (self.family.order.lanes.get(lane).raw(), self.foreign.lock());
+        let (_, leases) = foreign.leased.get_mut(&raw).expect("a leased lane keeps its stream");
+        *leases -= 1;
+        if *leases == 0 {
+            foreign.leased.remove(&raw);
+            foreign.returned.add(lane);
+        }
     }
 
     pub fn take_capturer(&self) -> Result<RawStream> {

@@ -5,6 +5,7 @@ mod handle;
 mod imports;
 mod lanes;
 mod lease;
+mod returned;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
