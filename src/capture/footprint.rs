@@ -6,9 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use twinlane_backend::Result;
 
-use super::dag::{NodeId, Nodes, make_room};
+use super::dag::{Dag, NodeId, Nodes, make_room};
 use crate::buffer::{Allocation, Place, Spot};
 use crate::order::{Mode, RangeMap, Uses, stale};
+
+/// The most pieces that a read leaves memory in. Each costs every later use of it, in time or in edges.
+const MOST_PIECES: usize = 128;
 
 type Operand<'a> = Place<&'a Arc<Allocation>>;
 
@@ -21,6 +24,36 @@ struct Root {
     leaves: RangeMap<Option<u64>>,
     /// Where the capture's own tenants have lived.
     born: RangeMap<bool>,
+    /// The range and tenant of the last read that was entered in `needs`. Another like it would change nothing.
+    last_read: (Range<u64>, u64),
+}
+
+impl Root {
+    #[inline]
+    fn note_need(&mut self, place: &Operand<'_>) {
+        let (range, tenant) = &self.last_read;
+        if *tenant != place.tenant || place.range.start < range.start || range.end < place.range.end {
+            self.leaves.visit(&place.range, |part, left| {
+                if left.is_none() {
+                    self.needs.update(&part, |need| *need = Some(place.tenant));
+                }
+            });
+            self.last_read = (place.range.clone(), place.tenant);
+        }
+    }
+
+    /// Makes one piece of the many that `reader` has just read, as of a cache that was filled row by row. It follows
+    /// all of their writes, so it can stand for them: later readers then follow it, which is more than they need.
+    #[cold]
+    fn fuse(&mut self, range: &Range<u64>, reader: NodeId, dag: &Dag) {
+        let pieces = self.uses.overlapping(range);
+        if pieces.len() > MOST_PIECES {
+            let mut reads: Nodes = pieces.iter().flat_map(|piece| &piece.value.reads).copied().collect();
+            dag.reduce(&mut reads);
+            let fused = Uses { write: Nodes::from_slice(&[reader]), reads };
+            self.uses.update(range, |uses| uses.clone_from(&fused));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -47,7 +80,7 @@ impl Footprint {
     fn add_root(&mut self, key: usize, memory: &Arc<Allocation>) -> usize {
         let (at, (uses, needs, leaves, born)) = (self.roots.len(), Default::default());
         make_room(&mut self.roots);
-        self.roots.push(Root { memory: memory.clone(), uses, needs, leaves, born });
+        self.roots.push(Root { memory: memory.clone(), uses, needs, leaves, born, last_read: (0..0, 0) });
         self.index.insert(key, at);
         at
     }
@@ -86,17 +119,21 @@ impl Footprint {
         root.born.update(&spot.range, |born| *born = true);
     }
 
-    pub fn note<'a>(&mut self, node: NodeId, places: impl Iterator<Item = &'a Operand<'a>> + Clone) {
+    pub fn note<'a>(
+        &mut self,
+        dag: &Dag,
+        node: NodeId,
+        places: impl Iterator<Item = &'a Operand<'a>> + Clone,
+    ) {
         for place in places.clone().filter(|place| place.mode.reads()) {
-            let Root { uses, needs, leaves, .. } = self.root(place.root);
+            let root = self.root(place.root);
             if !place.mode.writes() {
-                uses.update(&place.range, |uses| uses.note(node, false));
-            }
-            leaves.visit(&place.range, |part, left| {
-                if left.is_none() {
-                    needs.update(&part, |need| *need = Some(place.tenant));
+                root.uses.update(&place.range, |uses| uses.note(node, false));
+                if root.uses.spans().len() > MOST_PIECES {
+                    root.fuse(&place.range, node, dag);
                 }
-            });
+            }
+            root.note_need(place);
         }
         for place in places.filter(|place| place.mode.writes()) {
             let root = self.root(place.root);

@@ -41,7 +41,12 @@ impl Imports {
         let uses = family.order.last_uses(&self.record, &import.range);
         let mut counts = self.counts.lock();
         counts.update(&import.range, |count| *count -= 1);
-        counts.sweep(|_| (), |a, b| a == b);
+        let mut vacated = Vec::new();
+        counts.visit(&import.range, |part, count| vacated.extend((count == Some(&0)).then_some(part)));
+        vacated.iter().for_each(|part| counts.clear(part));
+        // With its neighbours too, or views that come and go would leave a large import in pieces.
+        let Range { start, end } = import.range;
+        counts.join_within(&(start.saturating_sub(1)..end.saturating_add(1)), |a, b| a == b);
         drop(counts);
         family.release_after(uses, || drop(owner));
     }

@@ -95,6 +95,11 @@ impl<V: Clone + Default + PartialEq> RangeMap<V> {
         {
             return change(&mut only.value);
         }
+        if self.tile(indices.clone(), range) {
+            // In place, since a value can be a long list.
+            self.spans[indices.clone()].iter_mut().for_each(|span| change(&mut span.value));
+            return self.join(indices, |last, next| last == next);
+        }
         let mut parts = SmallVec::<[Span<V>; 8]>::new();
         let mut push = |range: Range<u64>, value: V| match parts.last_mut() {
             Some(last) if last.end == range.start && last.value == value => last.end = range.end,
@@ -116,20 +121,47 @@ impl<V: Clone + Default + PartialEq> RangeMap<V> {
         self.spans.insert_many(indices.start, parts);
     }
 
+    /// Whether these spans are all of `range` and no more.
+    fn tile(&self, indices: Range<usize>, range: &Range<u64>) -> bool {
+        let follow = |at, span: &Span<V>| (span.start == at).then_some(span.end);
+        self.spans[indices].iter().try_fold(range.start, follow) == Some(range.end)
+    }
+
+    /// Joins each of these spans to the one that it follows directly, if `absorb` takes its value in.
+    fn join(&mut self, indices: Range<usize>, mut absorb: impl FnMut(&mut V, &V) -> bool) {
+        let mut last = indices.start;
+        for at in indices.clone().skip(1) {
+            let [ours, next] = self.spans.get_disjoint_mut([last, at]).expect("the last kept comes before");
+            if ours.end == next.start && absorb(&mut ours.value, &next.value) {
+                ours.end = next.end;
+            } else {
+                last += 1;
+                self.spans.swap(last, at);
+            }
+        }
+        self.spans.drain((last + 1).min(indices.end)..indices.end);
+    }
+
+    /// Joins the spans that overlap `range`, as far as they touch and `absorb` takes their values in.
+    pub fn join_within(&mut self, range: &Range<u64>, absorb: impl FnMut(&mut V, &V) -> bool) {
+        self.join(self.indices(range), absorb);
+    }
+
+    /// Gives every part of `range` the default value.
+    pub fn clear(&mut self, range: &Range<u64>) {
+        self.update(range, |value| *value = V::default());
+        // That left one span, which may reach into neighbours that had the default too.
+        self.spans.drain(self.indices(range));
+    }
+
     /// Changes every value, drops those that became the default, and joins each span to the one that it
     /// follows directly if `absorb` takes its value in.
-    pub fn sweep(&mut self, mut change: impl FnMut(&mut V), mut absorb: impl FnMut(&mut V, &V) -> bool) {
+    pub fn sweep(&mut self, mut change: impl FnMut(&mut V), absorb: impl FnMut(&mut V, &V) -> bool) {
         self.spans.retain(|span| {
             change(&mut span.value);
             span.value != V::default()
         });
-        self.spans.dedup_by(|next, last| {
-            let joined = last.end == next.start && absorb(&mut last.value, &next.value);
-            if joined {
-                last.end = next.end;
-            }
-            joined
-        });
+        self.join(0..self.spans.len(), absorb);
     }
 }
 
@@ -140,24 +172,38 @@ mod tests {
     use super::*;
 
     proptest! {
-        #[test]
-        fn a_map_agrees_with_a_value_for_every_address(
-            steps in prop::collection::vec((0u64..24, 1u64..12, 0u8..3, any::<bool>()), 1..40)
-        ) {
-            let (mut map, mut model) = (RangeMap::<u8>::default(), [0u8; 36]);
-            for (start, len, add, sweep) in steps {
-                map.update(&(start..start + len), |value| *value = (*value + add) % 3);
-                model[start as usize..][..len as usize].iter_mut().for_each(|value| *value = (*value + add) % 3);
-                if sweep {
-                    map.sweep(|_| (), |last, next| last == next);
-                    prop_assert!(map.spans().iter().all(|span| span.value != 0));
+            #[test]
+            fn a_map_agrees_with_a_value_for_every_address(
+                steps in prop::collection::vec((0u64..24, 1u64..12, 0u8..3, 0..5), 1..40)
+            ) {
+                let (mut map, mut model) = (RangeMap::<u8>::default(), [0u8; 36]);
+                for (start, len, add, then) in steps {
+                    map.update(&(start..start + len), |value| *value = (*value + add) % 3);
+                    model[start as usize..][..len as usize].iter_mut().for_each(|value| *value = (*value + add) % 3);
+    let near = start / 2..start + len;
+    let is_joined = |spans: &[Span<u8>]| spans.windows(2).all(|it| it[0].end < it[1].start || it[0].value != it[1].value);
+    match then {
+    0 => {
+        map.sweep(|_| (), |last, next| last == next);
+        prop_assert!(map.spans().iter().all(|span| span.value != 0) && is_joined(map.spans()));
+    }
+    1 => {
+        map.join_within(&near, |last, next| last == next);
+        prop_assert!(is_joined(map.overlapping(&near)));
+    }
+    2 => {
+        map.clear(&near);
+        model[near.start as usize..near.end as usize].fill(0);
+        prop_assert!(map.overlapping(&near).is_empty());
+    }
+    _ => {}
+    }
+                    let mut seen = Vec::new();
+                    map.visit(&(1..35), |part, value| seen.extend(part.map(|_| value.copied().unwrap_or(0))));
+                    prop_assert_eq!(&seen[..], &model[1..35]);
+                    let overlapping = map.overlapping(&(start..start + len));
+                    prop_assert!(overlapping.iter().all(|span| span.start < start + len && start < span.end));
                 }
-                let mut seen = Vec::new();
-                map.visit(&(1..35), |part, value| seen.extend(part.map(|_| value.copied().unwrap_or(0))));
-                prop_assert_eq!(&seen[..], &model[1..35]);
-                let overlapping = map.overlapping(&(start..start + len));
-                prop_assert!(overlapping.iter().all(|span| span.start < start + len && start < span.end));
             }
         }
-    }
 }
