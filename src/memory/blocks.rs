@@ -81,6 +81,21 @@ pub(super) struct Blocks {
     free: BTreeSet<Shelf>,
     /// Oldest first.
     parked: Vec<Parked>,
+    bounds: Bounds,
+}
+
+/// For each stream, no shelved block has a use outside these. They spare a look at every block while nothing ends.
+#[derive(Default)]
+struct Bounds {
+    earliest: Clock,
+    latest: Clock,
+}
+
+impl Bounds {
+    fn widen(&mut self, uses: &Clock) {
+        uses.stamps().iter().for_each(|&stamp| self.earliest.note_earliest(stamp));
+        self.latest.merge(uses);
+    }
 }
 
 impl Blocks {
@@ -194,6 +209,7 @@ impl Blocks {
     /// Merges a block with the free neighbours that would not make it less usable, or with all.
     fn shelve(&mut self, mut id: BlockId, with_all: bool) {
         self.get(id).status = Status::Free;
+        self.bounds.widen(&self.all[id as usize].uses);
         loop {
             let (home, block) = (self.shelf(id).0, &self.all[id as usize]);
             let merges = |&other: &BlockId| {
@@ -229,18 +245,29 @@ impl Blocks {
         self.free.range(..(Home::Nowhere, false, 0, 0, 0))
     }
 
-    /// The work that may still use the shelved blocks of some homes, and their size.
-    pub fn pending(&self, counts: impl Fn(Home) -> bool) -> (Clock, usize) {
+    /// The work that may still use the shelved blocks of one stream, and their size.
+    pub fn pending(&self, lane: LaneId) -> (Clock, usize) {
         let (mut clock, mut bytes) = (Clock::default(), 0);
-        for shelf in self.busy().filter(|shelf| counts(shelf.0)) {
+        for shelf in self.busy().filter(|shelf| shelf.0 == Home::Lane(lane)) {
             clock.merge(&self.all[shelf.4 as usize].uses);
             bytes += shelf.2;
         }
         (clock, bytes)
     }
 
+    /// Work after which no shelved block is in use.
+    pub fn latest_uses(&mut self) -> Clock {
+        if self.busy().next().is_none() {
+            self.bounds = Bounds::default();
+        }
+        self.bounds.latest.clone()
+    }
+
     /// Forgets the uses that are done.
     pub fn settle(&mut self, is_done: impl Fn(Stamp) -> bool) {
+        if !self.bounds.earliest.stamps().iter().any(|&stamp| is_done(stamp)) {
+            return;
+        }
         let changes =
             |shelf: &&Shelf| self.all[shelf.4 as usize].uses.stamps().iter().any(|&stamp| is_done(stamp));
         let changed: Vec<Shelf> = self.busy().filter(changes).copied().collect();
@@ -252,6 +279,9 @@ impl Blocks {
             block.status = Status::Parked;
         }
         changed.into_iter().for_each(|shelf| self.shelve(shelf.4, false));
+        let mut bounds = Bounds::default();
+        self.busy().for_each(|shelf| bounds.widen(&self.all[shelf.4 as usize].uses));
+        self.bounds = bounds;
     }
 
     fn merge_all(&mut self) {
@@ -284,5 +314,37 @@ impl Blocks {
         let mut segments: Vec<Vec<_>> = firsts.map(|first| walk(first).collect()).collect();
         segments.sort_by_key(|blocks| blocks[0].address);
         segments
+    }
+}
+
+#[cfg(all(test, not(twinlane_loom)))]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn settling_looks_at_the_blocks_only_once_some_use_is_over() {
+        let mut blocks = Blocks::default();
+        for seq in (1..=100).rev() {
+            let id = blocks.add_segment(seq * GRAIN as u64, GRAIN, GRAIN);
+            blocks.give(id, Clock::of(Stamp::new(3, seq)));
+        }
+        blocks.unpark();
+        let looks_when_done = |blocks: &mut Blocks, done| {
+            let looks = Cell::new(0);
+            blocks.settle(|stamp| {
+                looks.set(looks.get() + 1);
+                stamp.seq() <= done
+            });
+            looks.get()
+        };
+        assert_eq!(blocks.latest_uses(), Clock::of(Stamp::new(3, 100)));
+        assert_eq!(looks_when_done(&mut blocks, 0), 1);
+        assert!(looks_when_done(&mut blocks, 7) >= 100);
+        assert_eq!(looks_when_done(&mut blocks, 7), 1);
+        assert_eq!(std::iter::from_fn(|| blocks.take(GRAIN, Home::Nowhere)).count(), 7);
+        assert_eq!(std::iter::from_fn(|| blocks.take(GRAIN, Home::Lane(3))).count(), 93);
+        assert_eq!(blocks.latest_uses(), Clock::default());
     }
 }

@@ -205,10 +205,10 @@ impl Allocator {
 
     /// Learns which cached blocks are no longer in use.
     fn settle(&self) -> Result<()> {
-        let (lanes, (pending, _)) = (&self.family.order.lanes, {
+        let (lanes, pending) = (&self.family.order.lanes, {
             let mut books = self.books.lock();
             books.blocks.unpark();
-            books.blocks.pending(|_| true)
+            books.blocks.latest_uses()
         });
         lanes.poll_all(pending.stamps());
         self.driver.alive()?;
@@ -221,7 +221,7 @@ impl Allocator {
         let stats = self.stats();
         if stats.reserved_bytes - stats.allocated_bytes > bytes {
             self.settle()?;
-            let (pending, busy) = self.books.lock().blocks.pending(|home| home == Home::Lane(lane));
+            let (pending, busy) = self.books.lock().blocks.pending(lane);
             if busy > bytes {
                 self.family.order.lanes.wait(pending.stamps())?;
             }

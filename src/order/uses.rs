@@ -53,6 +53,14 @@ impl Clock {
         }
     }
 
+    /// Like [`note`](Self::note), for a clock of the earliest operations.
+    pub fn note_earliest(&mut self, stamp: Stamp) {
+        match self.find(stamp) {
+            Ok(at) => self.0[at].0 = self.0[at].0.min(stamp.0),
+            Err(at) => self.0.insert(at, stamp),
+        }
+    }
+
     fn note_among_many(&mut self, stamp: Stamp) {
         match self.find(stamp) {
             Ok(at) => self.0[at].0 = self.0[at].0.max(stamp.0),
