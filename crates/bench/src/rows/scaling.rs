@@ -68,7 +68,7 @@ fn scale(bench: &Bench, size: usize, plan: impl Fn(usize) -> Plan) -> Result<Vec
         *peak = heap::take_peak() as f64 / 1024.0;
         ensure!(side?.contents()? == plans[which].expected(2), "the result differs from the host's");
     }
-    let times = medians(bench, 7, 2, |which| {
+    let times = medians(bench, 25, 2, |which| {
         let (outcome, time) = bookkeeping(|| run(which).map(drop));
         outcome.map(|()| time)
     })?;
