@@ -130,7 +130,7 @@ fn streams_that_come_back_busy_are_not_all_polled_for_each_new_one() {
         gate.open();
         assert_all(&held, &x, COUNT as u32 + 1);
     }
-    // They are found again once idle, after at most a third as many more.
+    // They are found again once idle.
     let mut again = Vec::new();
     let calls = rig.calls.during(|| again.extend((0..COUNT).map(|_| dedicated())));
     assert!(calls.get("create_stream").is_none_or(|&made| made <= COUNT / 3), "{calls:?}");

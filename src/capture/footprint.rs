@@ -4,13 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use twinlane_backend::Result;
 
-use super::dag::{Dag, NodeId, Nodes, make_room};
+use super::dag::{NodeId, Nodes, make_room};
 use crate::buffer::{Allocation, Place, Spot};
-use crate::order::{Mode, RangeMap, Uses, stale};
+use crate::order::{Mode, RangeMap, Span, Uses, stale};
 
-/// The most pieces that a read leaves memory in. Each costs every later use of it, in time or in edges.
+/// A read of more pieces than this is ordered as a write, which leaves them as one. Otherwise each would cost every
+/// later use, in time or in edges, and a cache that is filled row by row the square of its rows.
 const MOST_PIECES: usize = 128;
 
 type Operand<'a> = Place<&'a Arc<Allocation>>;
@@ -39,19 +41,6 @@ impl Root {
                 }
             });
             self.last_read = (place.range.clone(), place.tenant);
-        }
-    }
-
-    /// Makes one piece of the many that `reader` has just read, as of a cache that was filled row by row. It follows
-    /// all of their writes, so it can stand for them: later readers then follow it, which is more than they need.
-    #[cold]
-    fn fuse(&mut self, range: &Range<u64>, reader: NodeId, dag: &Dag) {
-        let pieces = self.uses.overlapping(range);
-        if pieces.len() > MOST_PIECES {
-            let mut reads: Nodes = pieces.iter().flat_map(|piece| &piece.value.reads).copied().collect();
-            dag.reduce(&mut reads);
-            let fused = Uses { write: Nodes::from_slice(&[reader]), reads };
-            self.uses.update(range, |uses| uses.clone_from(&fused));
         }
     }
 }
@@ -85,6 +74,11 @@ impl Footprint {
         at
     }
 
+    #[inline(always)]
+    fn pieces(&self, memory: &Allocation, range: &Range<u64>) -> &[Span<Uses<Nodes>>] {
+        self.find(memory).map_or(&[], |root| root.uses.overlapping(range))
+    }
+
     /// The nodes that a use of this range must follow.
     #[inline(always)]
     pub fn hazards(
@@ -93,8 +87,9 @@ impl Footprint {
         range: &Range<u64>,
         write: bool,
     ) -> impl Iterator<Item = NodeId> {
-        let spans = self.find(memory).map_or(&[][..], |root| root.uses.overlapping(range));
-        spans.iter().flat_map(move |span| span.value.hazards(write)).copied()
+        let pieces = self.pieces(memory, range);
+        let write = write || pieces.len() > MOST_PIECES;
+        pieces.iter().flat_map(move |piece| piece.value.hazards(write)).copied()
     }
 
     /// The tenants whose data the capture has so far left in a place, each with its part of that.
@@ -119,19 +114,18 @@ impl Footprint {
         root.born.update(&spot.range, |born| *born = true);
     }
 
-    pub fn note<'a>(
-        &mut self,
-        dag: &Dag,
-        node: NodeId,
-        places: impl Iterator<Item = &'a Operand<'a>> + Clone,
-    ) {
+    pub fn note<'a>(&mut self, node: NodeId, places: impl Iterator<Item = &'a Operand<'a>> + Clone) {
+        // Counted as `hazards` counted them, before one operand can split the pieces of another.
+        let mut as_writes = SmallVec::<[_; 2]>::new();
+        for place in places.clone().filter(|place| !place.mode.writes()) {
+            if self.pieces(place.root, &place.range).len() > MOST_PIECES {
+                as_writes.push(place);
+            }
+        }
         for place in places.clone().filter(|place| place.mode.reads()) {
             let root = self.root(place.root);
             if !place.mode.writes() {
                 root.uses.update(&place.range, |uses| uses.note(node, false));
-                if root.uses.spans().len() > MOST_PIECES {
-                    root.fuse(&place.range, node, dag);
-                }
             }
             root.note_need(place);
         }
@@ -139,6 +133,12 @@ impl Footprint {
             let root = self.root(place.root);
             root.uses.update(&place.range, |uses| uses.note(node, true));
             root.leaves.update(&place.range, |left| *left = Some(place.tenant));
+            if root.leaves.spans().len() > MOST_PIECES {
+                root.leaves.join_around(&place.range);
+            }
+        }
+        for place in as_writes {
+            self.root(place.root).uses.update(&place.range, |uses| uses.note(node, true));
         }
     }
 

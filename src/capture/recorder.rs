@@ -269,7 +269,7 @@ impl Recorder {
         for place in touched.clone().filter(|place| place.root.is_imported()) {
             self.held.push(place.root.clone());
         }
-        self.footprint.note(&self.dag, node, touched);
+        self.footprint.note(node, touched);
         self.branches[branch].own.push(node);
         if !self.true_edges {
             self.branches[branch].floor = Nodes::from_slice(&[node]);

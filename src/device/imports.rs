@@ -44,9 +44,8 @@ impl Imports {
         let mut vacated = Vec::new();
         counts.visit(&import.range, |part, count| vacated.extend((count == Some(&0)).then_some(part)));
         vacated.iter().for_each(|part| counts.clear(part));
-        // With its neighbours too, or views that come and go would leave a large import in pieces.
-        let Range { start, end } = import.range;
-        counts.join_within(&(start.saturating_sub(1)..end.saturating_add(1)), |a, b| a == b);
+        // Or imports that come and go would leave a larger one in pieces.
+        counts.join_around(&import.range);
         drop(counts);
         family.release_after(uses, || drop(owner));
     }

@@ -27,7 +27,7 @@ pub(crate) use contents::stale;
 pub(crate) use host::HostUse;
 pub(crate) use lane::{Lane, Lanes, Mark};
 pub(crate) use origin::{Origin, Source};
-pub(crate) use ranges::RangeMap;
+pub(crate) use ranges::{RangeMap, Span};
 pub(crate) use record::{Mode, Record, Touch};
 pub(crate) use standing::StandingId;
 use twinlane_backend::{Error, RawStream, Result};

@@ -142,9 +142,10 @@ impl<V: Clone + Default + PartialEq> RangeMap<V> {
         self.spans.drain((last + 1).min(indices.end)..indices.end);
     }
 
-    /// Joins the spans that overlap `range`, as far as they touch and `absorb` takes their values in.
-    pub fn join_within(&mut self, range: &Range<u64>, absorb: impl FnMut(&mut V, &V) -> bool) {
-        self.join(self.indices(range), absorb);
+    /// Joins equal spans in `range` and on either side of it.
+    pub fn join_around(&mut self, range: &Range<u64>) {
+        let around = range.start.saturating_sub(1)..range.end.saturating_add(1);
+        self.join(self.indices(&around), |last, next| last == next);
     }
 
     /// Gives every part of `range` the default value.
@@ -181,24 +182,26 @@ mod tests {
                     map.update(&(start..start + len), |value| *value = (*value + add) % 3);
                     model[start as usize..][..len as usize].iter_mut().for_each(|value| *value = (*value + add) % 3);
     let near = start / 2..start + len;
-    let is_joined = |spans: &[Span<u8>]| spans.windows(2).all(|it| it[0].end < it[1].start || it[0].value != it[1].value);
-    match then {
-    0 => {
-        map.sweep(|_| (), |last, next| last == next);
-        prop_assert!(map.spans().iter().all(|span| span.value != 0) && is_joined(map.spans()));
-    }
-    1 => {
-        map.join_within(&near, |last, next| last == next);
-        prop_assert!(is_joined(map.overlapping(&near)));
-    }
-    2 => {
-        map.clear(&near);
-        model[near.start as usize..near.end as usize].fill(0);
-        prop_assert!(map.overlapping(&near).is_empty());
-    }
-    _ => {}
-    }
-                    let mut seen = Vec::new();
+                let is_joined = |spans: &[Span<u8>]| {
+                    spans.windows(2).all(|pair| pair[0].end < pair[1].start || pair[0].value != pair[1].value)
+                };
+                match then {
+                    0 => {
+                        map.sweep(|_| (), |last, next| last == next);
+                        prop_assert!(map.spans().iter().all(|span| span.value != 0) && is_joined(map.spans()));
+                    }
+                    1 => {
+                        map.join_around(&near);
+                        prop_assert!(is_joined(map.overlapping(&(near.start.max(1) - 1..near.end + 1))));
+                    }
+                    2 => {
+                        map.clear(&near);
+                        model[near.start as usize..near.end as usize].fill(0);
+                        prop_assert!(map.overlapping(&near).is_empty());
+                    }
+                    _ => {}
+                }
+                let mut seen = Vec::new();
                     map.visit(&(1..35), |part, value| seen.extend(part.map(|_| value.copied().unwrap_or(0))));
                     prop_assert_eq!(&seen[..], &model[1..35]);
                     let overlapping = map.overlapping(&(start..start + len));

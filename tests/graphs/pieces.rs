@@ -1,5 +1,9 @@
 //! Buffers that a capture uses both in many pieces and whole.
 
+use std::ops::Range;
+
+use twinlane::Grid;
+
 use super::*;
 use crate::support::random::{Rng, for_seeds};
 
@@ -24,6 +28,36 @@ fn beyond_128_pieces_the_first_reader_stands_for_their_writes() {
     let all_to = |rows: u32, reader| (1..=rows).map(move |row| (row, reader));
     assert_eq!(rows_then_readers(128), (129..=131).flat_map(|reader| all_to(128, reader)).collect());
     assert_eq!(rows_then_readers(129), all_to(129, 130).chain([(130, 131), (130, 132)]).collect());
+}
+
+/// Reads each row, then `part` and all of them in one operation, and then writes each row.
+fn readers_then_rows(rows: usize, part: Range<usize>) -> BTreeSet<(u32, u32)> {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let [mut cache, mut seen, mut sum] = [2 * rows, 2 * rows, 1].map(|len| stream.zeros::<u32>(len).unwrap());
+    let add = rig.kernel(rig.gpu(), "add");
+    let mut each_row = (0..rows).map(|row| 2 * row..2 * row + 2);
+    let capture = rig.gpu().capture(|stream| {
+        for row in each_row.clone() {
+            rig.offset(stream, &mut seen.slice_mut(row.clone())?, &cache.slice(row)?, 1)?;
+        }
+        // SAFETY: the kernel stays below 1.
+        unsafe { stream.launch(&add, Grid::cover(1), (&mut sum, cache.slice(part)?, &cache, 1u32)) }?;
+        each_row.try_for_each(|row| rig.bump(stream, &mut cache.slice_mut(row)?, 5))
+    });
+    let graph = capture.unwrap().0;
+    stream.replay(&graph).unwrap();
+    [(seen, 1), (sum, 0), (cache, 5)].iter().for_each(|(buffer, value)| assert_all(&stream, buffer, *value));
+    edges(&graph)
+}
+
+#[test]
+fn beyond_128_pieces_a_reader_stands_for_their_earlier_readers_too() {
+    let through_the_reader = (1..=129).flat_map(|row| [(row, 130), (130, 130 + row)]);
+    assert_eq!(readers_then_rows(129, 0..2), through_the_reader.collect());
+    // The first operand makes a 129th piece, which must not count for the second.
+    let beside_the_reader = (1..=128).flat_map(|row| [(row, 129 + row), (129, 129 + row)]);
+    assert_eq!(readers_then_rows(128, 0..1), beside_the_reader.collect());
 }
 
 #[test]
@@ -76,5 +110,6 @@ fn a_replay_waits_for_each_of_overlapping_reads() {
         assert_eq!(calls.get("wait_event"), Some(&1));
         gate.open();
         assert_all(&reader, &b.slice(late.start - second.start..late.end - second.start).unwrap(), 9);
+        graph.close().unwrap();
     }
 }
