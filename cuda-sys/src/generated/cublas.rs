@@ -154,7 +154,6 @@ twinlane_loader::table! {
         pub fn cublasGetProperty(type_: libraryPropertyType, value: *mut c_int) -> cublasStatus_t;
         pub fn cublasGetStatusString(status: cublasStatus_t) -> *const c_char;
         pub fn cublasCreate_v2(handle: *mut cublasHandle_t) -> cublasStatus_t;
-        pub fn cublasDestroy_v2(handle: cublasHandle_t) -> cublasStatus_t;
         pub fn cublasSetStream_v2(handle: cublasHandle_t, streamId: cudaStream_t) -> cublasStatus_t;
         pub fn cublasSetWorkspace_v2(
             handle: cublasHandle_t,

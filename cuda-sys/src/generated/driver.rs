@@ -662,20 +662,13 @@ twinlane_loader::table! {
             dev: CUdevice,
         ) -> CUresult;
         pub fn cuDeviceTotalMem_v2(bytes: *mut usize, dev: CUdevice) -> CUresult;
-        pub fn cuDeviceCanAccessPeer(
-            canAccessPeer: *mut c_int,
-            dev: CUdevice,
-            peerDev: CUdevice,
-        ) -> CUresult;
         pub fn cuDevicePrimaryCtxRetain(pctx: *mut CUcontext, dev: CUdevice) -> CUresult;
-        pub fn cuDevicePrimaryCtxRelease_v2(dev: CUdevice) -> CUresult;
         pub fn cuCtxCreate_v2(pctx: *mut CUcontext, flags: c_uint, dev: CUdevice) -> CUresult;
         pub fn cuCtxDestroy_v2(ctx: CUcontext) -> CUresult;
         pub fn cuCtxGetCurrent(pctx: *mut CUcontext) -> CUresult;
         pub fn cuCtxSetCurrent(ctx: CUcontext) -> CUresult;
         pub fn cuCtxPushCurrent_v2(ctx: CUcontext) -> CUresult;
         pub fn cuCtxPopCurrent_v2(pctx: *mut CUcontext) -> CUresult;
-        pub fn cuCtxGetDevice(device: *mut CUdevice) -> CUresult;
         pub fn cuCtxSynchronize() -> CUresult;
         pub fn cuCtxGetStreamPriorityRange(
             leastPriority: *mut c_int,
@@ -685,24 +678,12 @@ twinlane_loader::table! {
         pub fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
         pub fn cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
         pub fn cuMemFree_v2(dptr: CUdeviceptr) -> CUresult;
-        pub fn cuMemAllocAsync(dptr: *mut CUdeviceptr, bytesize: usize, hStream: CUstream) -> CUresult;
-        pub fn cuMemFreeAsync(dptr: CUdeviceptr, hStream: CUstream) -> CUresult;
         pub fn cuMemHostAlloc(
             pp: *mut *mut c_void,
             bytesize: usize,
             Flags: c_uint,
         ) -> CUresult;
         pub fn cuMemFreeHost(p: *mut c_void) -> CUresult;
-        pub fn cuMemcpyHtoD_v2(
-            dstDevice: CUdeviceptr,
-            srcHost: *const c_void,
-            ByteCount: usize,
-        ) -> CUresult;
-        pub fn cuMemcpyDtoH_v2(
-            dstHost: *mut c_void,
-            srcDevice: CUdeviceptr,
-            ByteCount: usize,
-        ) -> CUresult;
         pub fn cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, ByteCount: usize, hStream: CUstream)
         -> CUresult;
         pub fn cuMemcpyHtoDAsync_v2(
@@ -852,7 +833,6 @@ twinlane_loader::table! {
             hGraph: CUgraph,
             resultInfo: *mut CUgraphExecUpdateResultInfo,
         ) -> CUresult;
-        pub fn cuGraphUpload(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
         pub fn cuGraphLaunch(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
         pub fn cuGraphExecDestroy(hGraphExec: CUgraphExec) -> CUresult;
     }

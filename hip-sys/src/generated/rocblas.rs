@@ -85,11 +85,9 @@ twinlane_loader::table! {
     /// The functions of rocBLAS.
     pub struct Rocblas;
     required {
-        pub fn rocblas_get_version_string_size(len: *mut usize) -> rocblas_status;
         pub fn rocblas_get_version_string(buf: *mut c_char, len: usize) -> rocblas_status;
         pub fn rocblas_status_to_string(status: rocblas_status) -> *const c_char;
         pub fn rocblas_create_handle(handle: *mut rocblas_handle) -> rocblas_status;
-        pub fn rocblas_destroy_handle(handle: rocblas_handle) -> rocblas_status;
         pub fn rocblas_set_stream(handle: rocblas_handle, stream: hipStream_t) -> rocblas_status;
         pub fn rocblas_set_workspace(
             handle: rocblas_handle,

@@ -1582,10 +1582,6 @@ twinlane_loader::table! {
         pub fn hipThreadExchangeStreamCaptureMode(mode: *mut hipStreamCaptureMode) -> hipError_t;
         pub fn hipStreamBeginCapture(stream: hipStream_t, mode: hipStreamCaptureMode) -> hipError_t;
         pub fn hipStreamEndCapture(stream: hipStream_t, pGraph: *mut hipGraph_t) -> hipError_t;
-        pub fn hipStreamIsCapturing(
-            stream: hipStream_t,
-            pCaptureStatus: *mut hipStreamCaptureStatus,
-        ) -> hipError_t;
         pub fn hipStreamGetCaptureInfo_v2(
             stream: hipStream_t,
             captureStatus_out: *mut hipStreamCaptureStatus,

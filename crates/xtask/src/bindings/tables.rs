@@ -26,11 +26,11 @@ pub const TABLES: &[Table] = &[
         header: "cuda.h",
         required: "cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString
             cuDeviceGet cuDeviceGetCount cuDeviceGetName cuDeviceGetAttribute cuDeviceTotalMem_v2
-            cuDeviceCanAccessPeer cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2
+            cuDevicePrimaryCtxRetain
             cuCtxCreate_v2 cuCtxDestroy_v2 cuCtxGetCurrent cuCtxSetCurrent cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
-            cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange cuCtxEnablePeerAccess
-            cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemAllocAsync cuMemFreeAsync cuMemHostAlloc cuMemFreeHost
-            cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyAsync cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2
+            cuCtxSynchronize cuCtxGetStreamPriorityRange cuCtxEnablePeerAccess
+            cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
+            cuMemcpyAsync cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2
             cuMemcpyDtoDAsync_v2 cuMemcpyPeerAsync cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
             cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamQuery cuStreamSynchronize
             cuStreamWaitEvent cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
@@ -39,7 +39,7 @@ pub const TABLES: &[Table] = &[
             cuLaunchHostFunc cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamEndCapture
             cuStreamIsCapturing cuStreamGetCaptureInfo_v2 cuStreamUpdateCaptureDependencies
             cuGraphAddChildGraphNode cuGraphDestroy cuGraphInstantiateWithFlags cuGraphExecUpdate_v2
-            cuGraphUpload cuGraphLaunch cuGraphExecDestroy",
+            cuGraphLaunch cuGraphExecDestroy",
         optional: "cuStreamGetCaptureInfo_v3 cuGraphGetEdges_v2 cuFuncLoad cuFuncGetName cuFuncGetParamInfo
             cuModuleGetFunctionCount cuModuleEnumerateFunctions",
         items: "CUstream_flags CUevent_flags CUstreamUpdateCaptureDependencies_flags CUgraphInstantiate_flags
@@ -72,7 +72,7 @@ pub const TABLES: &[Table] = &[
         name: "Cublas",
         title: "cuBLAS",
         header: "cublas_v2.h",
-        required: "cublasGetProperty cublasGetStatusString cublasCreate_v2 cublasDestroy_v2 cublasSetStream_v2
+        required: "cublasGetProperty cublasGetStatusString cublasCreate_v2 cublasSetStream_v2
             cublasSetWorkspace_v2 cublasSetMathMode cublasGemmEx cublasGemmStridedBatchedEx",
         optional: "",
         items: "",
@@ -102,7 +102,7 @@ pub const TABLES: &[Table] = &[
             hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventQuery hipEventSynchronize
             hipEventElapsedTime hipModuleLoadData hipModuleUnload hipModuleGetFunction hipModuleGetGlobal
             hipFuncGetAttribute hipModuleLaunchKernel hipLaunchHostFunc hipThreadExchangeStreamCaptureMode
-            hipStreamBeginCapture hipStreamEndCapture hipStreamIsCapturing hipStreamGetCaptureInfo_v2
+            hipStreamBeginCapture hipStreamEndCapture hipStreamGetCaptureInfo_v2
             hipStreamUpdateCaptureDependencies hipGraphGetNodes hipGraphGetEdges hipGraphNodeGetType
             hipGraphAddChildGraphNode hipGraphClone hipGraphDestroyNode hipGraphAddDependencies
             hipGraphRemoveDependencies hipGraphChildGraphNodeGetGraph hipStreamGetPriority
@@ -127,8 +127,8 @@ pub const TABLES: &[Table] = &[
         name: "Rocblas",
         title: "rocBLAS",
         header: "rocblas/rocblas.h",
-        required: "rocblas_get_version_string_size rocblas_get_version_string rocblas_status_to_string
-            rocblas_create_handle rocblas_destroy_handle rocblas_set_stream rocblas_set_workspace
+        required: "rocblas_get_version_string rocblas_status_to_string
+            rocblas_create_handle rocblas_set_stream rocblas_set_workspace
             rocblas_set_atomics_mode rocblas_gemm_strided_batched_ex",
         optional: "",
         items: "rocblas_gemm_flags",
