@@ -1,5 +1,6 @@
 //! What a buffer's handle and a graph both keep alive.
 
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -30,7 +31,8 @@ pub(crate) struct Allocation {
     pub device: Device,
     address: Address,
     record: Record,
-    backing: Backing,
+    /// Dropped by hand, so that a block's release does not pay for the other kinds.
+    backing: ManuallyDrop<Backing>,
 }
 
 /// All of a resource, whatever addresses it has.
@@ -59,7 +61,11 @@ impl Allocation {
             device: device.clone(),
             address: grant.address,
             record: device.order().record(grant.address..grant.address + bytes as u64, grant.inherited),
-            backing: if pinned { Backing::Pinned(grant.id) } else { Backing::Device(grant.id) },
+            backing: ManuallyDrop::new(if pinned {
+                Backing::Pinned(grant.id)
+            } else {
+                Backing::Device(grant.id)
+            }),
         };
         // SAFETY: nothing else names the place, and this fills it.
         unsafe {
@@ -78,54 +84,59 @@ impl Allocation {
 
     pub fn resource(device: &Device, release: Option<Release>) -> Arc<Self> {
         let record = device.order().record(EVERYTHING, Clock::default()).without_contents();
-        Arc::new(Self { device: device.clone(), address: 0, record, backing: Backing::Resource(release) })
+        Self::of(device, 0, record, Backing::Resource(release))
     }
 
     pub(super) fn of_tenant(device: &Device, tenant: Tenant) -> Arc<Self> {
         // A tenant's uses are kept in its segment's record.
         let record = device.order().record(EVERYTHING, Clock::default());
-        Arc::new(Self {
-            device: device.clone(),
-            address: 0,
-            record,
-            backing: Backing::Pool(Box::new(tenant)),
-        })
+        Self::of(device, 0, record, Backing::Pool(Box::new(tenant)))
     }
 
     pub fn imported(device: &Device, address: Address, import: Import) -> Arc<Self> {
         // Its uses are kept in the record of all foreign memory.
         let record = device.order().record(EVERYTHING, Clock::default());
-        Arc::new(Self {
-            device: device.clone(),
-            address,
-            record,
-            backing: Backing::Imported(Box::new(import)),
-        })
+        Self::of(device, address, record, Backing::Imported(Box::new(import)))
+    }
+
+    fn of(device: &Device, address: Address, record: Record, backing: Backing) -> Arc<Self> {
+        Arc::new(Self { device: device.clone(), address, record, backing: ManuallyDrop::new(backing) })
+    }
+
+    #[inline(never)]
+    fn release_other_backing(&mut self) {
+        match std::mem::replace(&mut *self.backing, Backing::Resource(None)) {
+            Backing::Imported(mut import) => {
+                self.device.0.imports.release(&mut import, &self.device.0.family)
+            }
+            Backing::Resource(Some(release)) => release(&self.device, self.record.last_uses()),
+            other => drop(other),
+        }
     }
 
     #[inline]
     pub fn is_imported(&self) -> bool {
-        matches!(self.backing, Backing::Imported(_))
+        matches!(*self.backing, Backing::Imported(_))
     }
 
     /// Whether it is a block of this device's allocators, and so has its own address and record.
     #[inline]
     pub fn is_block_of(&self, device: &Device) -> bool {
-        matches!(self.backing, Backing::Device(_) | Backing::Pinned(_)) && self.device == *device
+        matches!(*self.backing, Backing::Device(_) | Backing::Pinned(_)) && self.device == *device
     }
 
     #[inline]
     pub fn is_device_block(&self) -> bool {
-        matches!(self.backing, Backing::Device(_))
+        matches!(*self.backing, Backing::Device(_))
     }
 
     #[inline]
     pub fn is_pinned(&self) -> bool {
-        matches!(self.backing, Backing::Pinned(_))
+        matches!(*self.backing, Backing::Pinned(_))
     }
 
     pub fn is_resource(&self) -> bool {
-        matches!(self.backing, Backing::Resource(_))
+        matches!(*self.backing, Backing::Resource(_))
     }
 
     #[inline]
@@ -147,7 +158,7 @@ impl Allocation {
 
     #[inline]
     pub fn tenant(&self) -> Option<&Tenant> {
-        match &self.backing {
+        match &*self.backing {
             Backing::Pool(tenant) => Some(tenant),
             _ => None,
         }
@@ -163,14 +174,10 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        match &mut self.backing {
-            Backing::Device(id) => self.device.0.memory.free(*id, self.record.last_uses()),
-            Backing::Pinned(id) => self.device.0.pinned.free(*id, self.record.last_uses()),
-            Backing::Pool(_) => {}
-            Backing::Imported(import) => self.device.0.imports.release(import, &self.device.0.family),
-            Backing::Resource(release) => {
-                release.take().into_iter().for_each(|release| release(&self.device, self.record.last_uses()))
-            }
+        match *self.backing {
+            Backing::Device(id) => self.device.0.memory.free(id, self.record.last_uses()),
+            Backing::Pinned(id) => self.device.0.pinned.free(id, self.record.last_uses()),
+            _ => self.release_other_backing(),
         }
     }
 }

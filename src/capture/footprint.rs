@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 use twinlane_backend::Result;
 
 use super::dag::{NodeId, Nodes, make_room};
@@ -50,6 +49,8 @@ pub(super) struct Footprint {
     roots: Vec<Root>,
     /// By the address of the record.
     index: FxHashMap<usize, usize>,
+    /// The most pieces that any root has had.
+    most_pieces: usize,
 }
 
 impl Footprint {
@@ -116,11 +117,10 @@ impl Footprint {
 
     pub fn note<'a>(&mut self, node: NodeId, places: impl Iterator<Item = &'a Operand<'a>> + Clone) {
         // Counted as `hazards` counted them, before one operand can split the pieces of another.
-        let mut as_writes = SmallVec::<[_; 2]>::new();
-        for place in places.clone().filter(|place| !place.mode.writes()) {
-            if self.pieces(place.root, &place.range).len() > MOST_PIECES {
-                as_writes.push(place);
-            }
+        let mut as_writes = Vec::new();
+        if self.most_pieces > MOST_PIECES {
+            let is_crowded = |place: &&Operand<'_>| self.pieces(place.root, &place.range).len() > MOST_PIECES;
+            as_writes.extend(places.clone().filter(is_crowded));
         }
         for place in places.clone().filter(|place| place.mode.reads()) {
             let root = self.root(place.root);
@@ -128,6 +128,7 @@ impl Footprint {
                 root.uses.update(&place.range, |uses| uses.note(node, false));
             }
             root.note_need(place);
+            self.most_pieces = root.uses.spans().len().max(self.most_pieces);
         }
         for place in places.filter(|place| place.mode.writes()) {
             let root = self.root(place.root);
@@ -136,6 +137,7 @@ impl Footprint {
             if root.leaves.spans().len() > MOST_PIECES {
                 root.leaves.join_around(&place.range);
             }
+            self.most_pieces = root.uses.spans().len().max(self.most_pieces);
         }
         for place in as_writes {
             self.root(place.root).uses.update(&place.range, |uses| uses.note(node, true));
