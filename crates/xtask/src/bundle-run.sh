@@ -6,22 +6,24 @@ shopt -s nullglob
 
 usage() {
   cat <<EOF
-usage: $0 [--timeout SECONDS] [--logs DIR] [NAME...] [-- ARGUMENT...]
+usage: $0 [--timeout SECONDS] [--logs DIR] [--sanitize JOBS] [NAME...] [-- ARGUMENT...]
 
 Runs each NAME with the ARGUMENTs, or with no NAME every test and example but embed, which needs a model.
 Each is stopped after SECONDS (300).
 DIR keeps each one's output. TWINLANE_BACKEND defaults to the GPU that is installed.
+--sanitize runs under compute-sanitizer: each test in a process and a time limit of its own, JOBS at once.
 
 EOF
   for path in "$here"/{test,example,bin}/*; do echo "  ${path#"$here"/}" | tr / '\t'; done
 }
 
-limit=300 logs='' programs=()
+limit=300 logs='' jobs='' programs=()
 while [ $# -gt 0 ]; do
   case $1 in
     -h | --help) usage; exit 0 ;;
     --timeout) limit=${2:?--timeout needs seconds}; shift ;;
     --logs) logs=${2:?--logs needs a folder}; shift ;;
+    --sanitize) jobs=${2:?--sanitize needs a number of jobs}; shift ;;
     --) shift; break ;;
     *)
       found=$(find "$here" -mindepth 2 -name "$1" -print -quit)
@@ -33,6 +35,11 @@ while [ $# -gt 0 ]; do
 done
 if [ ${#programs[@]} = 0 ]; then
   for path in "$here"/{test,example}/*; do [ "${path##*/}" = embed ] || programs+=("$path"); done
+fi
+
+if [ -n "$jobs" ]; then
+  [[ $jobs =~ ^[1-9][0-9]*$ ]] || { echo "--sanitize needs a number of jobs, not \`$jobs\`" >&2; exit 2; }
+  command -v compute-sanitizer >/dev/null || { echo 'compute-sanitizer is not on the PATH' >&2; exit 2; }
 fi
 
 # Named outright, so that a pass can never come from the simulator unasked.
@@ -57,11 +64,50 @@ mkdir -p "$logs"
 # One count from the test harness's closing line. Child processes print such lines too, before it.
 count() { grep -a '^test result:' "$2" | tail -n 1 | grep -oE "[0-9]+ $1" | awk '{ n += $1 } END { print n + 0 }'; }
 
+# Tests provoke driver errors on purpose, and some never start the driver.
+limited() {
+  timeout --kill-after=10 "$limit" ${jobs:+compute-sanitizer --target-processes all --report-api-errors no \
+    --require-cuda-init no --error-exitcode 86} "$@"
+}
+
+# Prints one test's verdict, and its output unless it passed. A fault would spoil a shared process for the rest.
+sanitize_test() {
+  local output verdict start=$SECONDS
+  output=$(limited "$1" --exact "$2" 2>&1)
+  case $? in
+    # A sanitizer that cannot start the program can still exit with 0.
+    0) case $output in
+      *'result: ok. 1 passed;'*) verdict=ok ;;
+      *' 1 ignored;'*) verdict=ignored ;;
+      *) verdict='FAILED (it never ran)' ;;
+    esac ;;
+    124 | 137) verdict="FAILED (stopped after $limit s, or killed)" ;;
+    86) verdict='FAILED (the sanitizer found errors)' ;;
+    *) verdict=FAILED ;;
+  esac
+  [[ $verdict == FAILED* ]] || output=$(grep -aoE 'skipped: .*' <<<"$output")
+  printf '%s\n' ${output:+"$output"} "sanitized $2 in $((SECONDS - start)) s: $verdict"
+}
+
+# Runs the tests that the arguments select, and closes as the test harness does.
+sanitize_tests() {
+  local verdicts=$logs/${1##*/}.verdicts
+  export -f limited sanitize_test
+  export limit jobs
+  "$1" --list "${@:2}" | sed -n 's/: test$//p' | xargs -r -n 1 -P "$jobs" bash -c 'sanitize_test "$@"' - "$1" |
+    tee "$verdicts"
+  local listed=${PIPESTATUS[0]}
+  with() { grep -acE "^sanitized .* s: $1" "$verdicts"; }
+  echo "test result: $(with ok) passed; $(with FAILED) failed; $(with ignored) ignored"
+  return "$listed"
+}
+
 passed=0 failed=0 skipped=0 rows=()
 for program in "${programs[@]}"; do
   name=${program##*/} log=$logs/${program##*/}.log
   echo "== $name on $TWINLANE_BACKEND" >&2
-  timeout --kill-after=10 "$limit" "$program" "$@" 2>&1 | tee "$log"
+  [[ -n $jobs && $program == "$here"/test/* ]] && runner=sanitize_tests || runner=limited
+  "$runner" "$program" "$@" 2>&1 | tee "$log"
   status=${PIPESTATUS[0]} note=''
   if [[ $program == "$here"/test/* ]]; then
     # A test that does not apply says so and returns, which the harness takes for a pass.
