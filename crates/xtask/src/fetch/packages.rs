@@ -90,3 +90,7 @@ pub const OLDEST_RUST: Download = Download {
 
 pub const CANDLE_KERNELS: Download =
     Download { folder: "candle", source: Source::Crate, packages: &["candle-kernels@0.11.1"] };
+
+/// GCC 12's crashes at random once a program has started some thousand threads.
+pub const LEAK_SANITIZER: Download =
+    Download { folder: "leak-sanitizer", source: Source::Conda, packages: &["libsanitizer>=14"] };

@@ -64,19 +64,23 @@ fn suite(job: &mut Job, backend: &str) -> Result<()> {
     job.set("TWINLANE_BACKEND", backend).test("--test conformance -- --skip candle:: --skip no_device::")
 }
 
-/// Runs the suite on the simulator under the LeakSanitizer that comes with g++.
+/// Runs the suite on the simulator under LeakSanitizer.
 fn leaks(job: &mut Job) -> Result<()> {
     // Preloaded, it starts at the first allocation, and crashes if Rust sets a signal handler before that.
     // The C++ library allocates as it loads.
-    const PRELOAD: &str = "LD_PRELOAD=liblsan.so.0:libstdc++.so.6";
+    let library = packages::LEAK_SANITIZER.get()?.join("lib/liblsan.so.0");
+    let preload = format!("LD_PRELOAD={}:libstdc++.so.6", library.display());
     // A library that cannot be preloaded is only a warning, so first see it catch a leak.
     let scratch = tempfile::tempdir()?;
     std::fs::write(scratch.path().join("leak.cpp"), "int main() { for (int i = 0; i < 99; i++) new int; }")?;
     process::output(Command::new("c++").args(["leak.cpp", "-o", "leak"]).current_dir(&scratch))?;
-    let report = Command::new("env").arg(PRELOAD).arg(scratch.path().join("leak")).output()?.stderr;
-    ensure!(String::from_utf8_lossy(&report).contains("detected memory leaks"), "liblsan is missing");
+    let report = Command::new("env").arg(&preload).arg(scratch.path().join("leak")).output()?.stderr;
+    ensure!(
+        String::from_utf8_lossy(&report).contains("detected memory leaks"),
+        "liblsan did not find a leak"
+    );
 
-    job.set("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", format!("env {PRELOAD}"));
+    job.set("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", format!("env {preload}"));
     // The compiler leaks, and so does the Python that reads snapshots.
     job.set("TWINLANE_CXX", "env -u LD_PRELOAD c++").set("TWINLANE_BACKEND", "sim");
     // The last two forget something on purpose: a future, and the flag of a gate on a lost device.
