@@ -106,9 +106,7 @@ impl Allocation {
     #[inline(never)]
     fn release_other_backing(&mut self) {
         match std::mem::replace(&mut *self.backing, Backing::Resource(None)) {
-            Backing::Imported(mut import) => {
-                self.device.0.imports.release(&mut import, &self.device.0.family)
-            }
+            Backing::Imported(import) => self.device.0.imports.release(*import, &self.device.0.family),
             Backing::Resource(Some(release)) => release(&self.device, self.record.last_uses()),
             other => drop(other),
         }

@@ -32,12 +32,11 @@ impl Imports {
             parts.push((part, if others.is_some() { Mode::Modify } else { Mode::Overwrite }))
         });
         counts.update(&range, |count| *count += 1);
-        (Import { range, owner: Mutex::new(Some(owner)) }, parts)
+        (Import { range, owner: Mutex::new(owner) }, parts)
     }
 
     /// Has the owner dropped after the memory's last use.
-    pub fn release(&self, import: &mut Import, family: &Arc<Family>) {
-        let owner = import.owner.get_mut().take();
+    pub fn release(&self, import: Import, family: &Arc<Family>) {
         let uses = family.order.last_uses(&self.record, &import.range);
         let mut counts = self.counts.lock();
         counts.update(&import.range, |count| *count -= 1);
@@ -47,12 +46,13 @@ impl Imports {
         // Or imports that come and go would leave a larger one in pieces.
         counts.join_around(&import.range);
         drop(counts);
-        family.release_after(uses, || drop(owner));
+        family.release_after(uses, || drop(import.owner));
     }
 }
 
 /// Foreign memory under an allocation.
 pub(crate) struct Import {
     range: Range<u64>,
-    owner: Mutex<Option<Box<dyn Send>>>,
+    /// Never locked: the mutex only makes it `Sync`.
+    owner: Mutex<Box<dyn Send>>,
 }

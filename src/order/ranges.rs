@@ -173,15 +173,15 @@ mod tests {
     use super::*;
 
     proptest! {
-            #[test]
-            fn a_map_agrees_with_a_value_for_every_address(
-                steps in prop::collection::vec((0u64..24, 1u64..12, 0u8..3, 0..5), 1..40)
-            ) {
-                let (mut map, mut model) = (RangeMap::<u8>::default(), [0u8; 36]);
-                for (start, len, add, then) in steps {
-                    map.update(&(start..start + len), |value| *value = (*value + add) % 3);
-                    model[start as usize..][..len as usize].iter_mut().for_each(|value| *value = (*value + add) % 3);
-    let near = start / 2..start + len;
+        #[test]
+        fn a_map_agrees_with_a_value_for_every_address(
+            steps in prop::collection::vec((0u64..24, 1u64..12, 0u8..3, 0..5), 1..40)
+        ) {
+            let (mut map, mut model) = (RangeMap::<u8>::default(), [0u8; 36]);
+            for (start, len, add, then) in steps {
+                map.update(&(start..start + len), |value| *value = (*value + add) % 3);
+                model[start as usize..][..len as usize].iter_mut().for_each(|value| *value = (*value + add) % 3);
+                let near = start / 2..start + len;
                 let is_joined = |spans: &[Span<u8>]| {
                     spans.windows(2).all(|pair| pair[0].end < pair[1].start || pair[0].value != pair[1].value)
                 };
@@ -202,11 +202,11 @@ mod tests {
                     _ => {}
                 }
                 let mut seen = Vec::new();
-                    map.visit(&(1..35), |part, value| seen.extend(part.map(|_| value.copied().unwrap_or(0))));
-                    prop_assert_eq!(&seen[..], &model[1..35]);
-                    let overlapping = map.overlapping(&(start..start + len));
-                    prop_assert!(overlapping.iter().all(|span| span.start < start + len && start < span.end));
-                }
+                map.visit(&(1..35), |part, value| seen.extend(part.map(|_| value.copied().unwrap_or(0))));
+                prop_assert_eq!(&seen[..], &model[1..35]);
+                let overlapping = map.overlapping(&(start..start + len));
+                prop_assert!(overlapping.iter().all(|span| span.start < start + len && start < span.end));
             }
         }
+    }
 }

@@ -55,15 +55,17 @@ impl Clock {
 
     /// Like [`note`](Self::note), for a clock of the earliest operations.
     pub fn note_earliest(&mut self, stamp: Stamp) {
-        match self.find(stamp) {
-            Ok(at) => self.0[at].0 = self.0[at].0.min(stamp.0),
-            Err(at) => self.0.insert(at, stamp),
-        }
+        self.note_by(stamp, u64::min);
     }
 
     fn note_among_many(&mut self, stamp: Stamp) {
+        self.note_by(stamp, u64::max);
+    }
+
+    #[inline(always)]
+    fn note_by(&mut self, stamp: Stamp, choose: impl Fn(u64, u64) -> u64) {
         match self.find(stamp) {
-            Ok(at) => self.0[at].0 = self.0[at].0.max(stamp.0),
+            Ok(at) => self.0[at].0 = choose(self.0[at].0, stamp.0),
             Err(at) => self.0.insert(at, stamp),
         }
     }
