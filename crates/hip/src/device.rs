@@ -7,9 +7,8 @@ use twinlane_backend::{Capabilities, Properties, RawModule, Result};
 use twinlane_hip_sys::runtime::*;
 use twinlane_loader::ffi::{IdleHandles, Image};
 
-use crate::call::{aside, call, release};
+use crate::call::{aside, call};
 use crate::describe::describe;
-use crate::exit::exiting;
 use crate::recordings::Recordings;
 use crate::status::Status;
 
@@ -81,20 +80,6 @@ impl Device {
             Ok(Entered((current >= 0).then_some((self.hip, current))))
         } else {
             Err(status)
-        }
-    }
-}
-
-/// Each stream holds megabytes of pinned memory, and no event is left to name the retired ones.
-impl Drop for Device {
-    fn drop(&mut self) {
-        for stream in self.recordings.close() {
-            // SAFETY: a retired stream is live, and nobody else's. One with work is left, as destroying waits.
-            unsafe {
-                if !exiting() && aside!(self, hipStreamQuery(stream.0 as _)).ready().unwrap_or(false) {
-                    let _ = release!(self, hipStreamDestroy(stream.0 as _));
-                }
-            }
         }
     }
 }

@@ -22,8 +22,8 @@ impl Device {
     }
 
     pub unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
-        // Otherwise the next device synchronize would follow the table's pointer into the freed stream. Waiting for
-        // an event empties the table, and spares captures.
+        // The runtime's table of destroyed executables points at their streams, and the next device synchronize
+        // would follow that into freed memory. Waiting for an event empties the table, and spares captures.
         if self.exec_release == ExecRelease::AtSynchronize
             && !exiting()
             && let Ok(event) = self.marker(stream)
@@ -75,5 +75,19 @@ impl Device {
     pub unsafe fn marker(&self, stream: RawStream) -> Result<RawEvent> {
         let event = self.create_event(false)?;
         self.record_event(event, stream).map(|()| event).inspect_err(|_| _ = self.destroy_event(event))
+    }
+}
+
+/// Each stream holds megabytes of pinned memory, and no event is left to name the retired ones.
+impl Drop for Device {
+    fn drop(&mut self) {
+        for stream in self.recordings.close() {
+            // SAFETY: a retired stream is live, and nobody else's. One with work is left, as destroying waits.
+            unsafe {
+                if !exiting() && self.query_stream(stream).unwrap_or(false) {
+                    let _ = release!(self, hipStreamDestroy(stream.0 as _));
+                }
+            }
+        }
     }
 }
