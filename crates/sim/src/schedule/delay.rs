@@ -116,10 +116,10 @@ fn overtaker(queues: &Queues, passed: &[usize]) -> Option<usize> {
     let clashes = |stream: &usize| {
         let entries = queues.all[stream].entries.iter().take(LOOKAHEAD);
         entries
-                .take_while(|entry| !matches!(entry, Entry::Wait(p) if p.stream == victim && !queues.reached(*p)))
-                .any(|entry| {
-                    matches!(entry, Entry::Run { op, ticket } if ticket > early_ticket && early.conflicts_with(op))
-                })
+            .take_while(|entry| !matches!(entry, Entry::Wait(p) if p.stream == victim && !queues.reached(*p)))
+            .any(|entry| {
+                matches!(entry, Entry::Run { op, ticket } if ticket > early_ticket && early.conflicts_with(op))
+            })
     };
     let others = queues.busy.iter().copied().filter(|&stream| stream != victim);
     others.filter(clashes).filter_map(|stream| blocker(queues, stream)).find(|next| !passed.contains(next))

@@ -169,10 +169,13 @@ impl Scheduler {
         self.startable().next().is_some()
     }
 
+    fn choose_hostile(&mut self) -> Option<usize> {
+        let needed: Vec<usize> = self.startable().collect();
+        Some(self.delay.as_mut().filter(|_| !needed.is_empty())?.choose(&self.queues, &needed))
+    }
+
     pub fn take_job(&mut self) -> Option<Job> {
-        let startable: Vec<usize> = self.startable().collect();
-        let first = *startable.first()?;
-        let stream = self.delay.as_mut().map_or(first, |delay| delay.choose(&self.queues, &startable));
+        let stream = if self.delay.is_some() { self.choose_hostile() } else { self.startable().next() }?;
         let queue = self.queues.of(stream);
         let Some(Entry::Run { op, .. }) = queue.entries.pop_front() else {
             unreachable!("a ready stream starts with an operation")
