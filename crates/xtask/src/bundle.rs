@@ -1,6 +1,7 @@
 //! `cargo xtask bundle`: stripped programs and a runner script, for a GPU machine that has no Rust.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -40,9 +41,8 @@ pub fn run(options: &Options) -> Result<()> {
     for target in &targets {
         let artifact = (built.iter().find(|artifact| artifact.source == target.source))
             .with_context(|| format!("cargo did not build `{}`", target.name))?;
-        let folder = bundle.join(&target.kind);
-        fs::create_dir_all(&folder)?;
-        let packed = folder.join(packed_name(target));
+        let packed = bundle.join(packed_path(target));
+        fs::create_dir_all(packed.parent().unwrap_or(&bundle))?;
         process::output(Command::new("strip").arg("-o").arg(&packed).arg(&artifact.path))?;
         bytes += fs::metadata(&packed)?.len();
     }
@@ -72,10 +72,30 @@ fn select(mut targets: Vec<Target>, only: &[String]) -> Result<Vec<Target>> {
     Ok(targets)
 }
 
+/// The runner starts whatever is in a kind's folder, so a library goes elsewhere.
+fn packed_path(target: &Target) -> PathBuf {
+    let name = packed_name(target);
+    if target.is_shared { format!("lib/lib{name}.so") } else { format!("{}/{name}", target.kind) }.into()
+}
+
 /// Two members may each have a test of one name, so theirs carry the member's: `cuda-backend`.
 fn packed_name(target: &Target) -> String {
     match target.package.strip_prefix("twinlane-") {
         Some(member) if target.kind != "bin" && member != target.name => format!("{member}-{}", target.name),
         _ => target.name.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_example_that_is_a_library_is_not_among_the_programs() {
+        let only = ["dlpack", "conjugate_gradient"].map(String::from);
+        let mut paths: Vec<_> =
+            select(cargo::targets().unwrap(), &only).unwrap().iter().map(packed_path).collect();
+        paths.sort();
+        assert_eq!(paths, ["example/conjugate_gradient", "lib/libdlpack.so"].map(PathBuf::from));
     }
 }

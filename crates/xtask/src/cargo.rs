@@ -52,6 +52,8 @@ pub struct Target {
     pub name: String,
     /// Cargo's word for it: `lib`, `bin`, `example`, `test` and so on.
     pub kind: String,
+    /// Whether it builds a shared library, as an example may.
+    pub is_shared: bool,
     /// Its top source file, which tells it from a like-named target of another package.
     pub source: PathBuf,
 }
@@ -64,6 +66,7 @@ pub fn targets() -> Result<Vec<Target>> {
             package: text(&package["name"]),
             name: text(&target["name"]),
             kind: text(&target["kind"][0]),
+            is_shared: target["crate_types"][0] == "cdylib",
             source: text(&target["src_path"]).into(),
         }));
     }
