@@ -7,11 +7,11 @@ use twinlane::Reduction::Sum;
 use twinlane::{BackendKind, CommunicatorOptions};
 
 use super::job::{abort_cleanly, each_case, ranks, timed};
-use crate::support::{self, assert_all, assert_error};
+use crate::support::{self, assert_all, assert_error, stretched};
 
 /// Long enough for a healthy first collective on a busy machine.
 fn impatient() -> CommunicatorOptions {
-    CommunicatorOptions::new().timeout(Duration::from_secs(3))
+    CommunicatorOptions::new().timeout(stretched(3000))
 }
 
 #[test]
@@ -31,7 +31,8 @@ fn work_that_a_peer_skips_times_out_and_the_process_carries_on() {
             }
             .unwrap();
             let operation = format!("operation 2 ({})", job.case);
-            assert_error(stream.download(&x), Timeout, &["rank 0 of 2", &operation, "within 3s"]);
+            let deadline = format!("within {:?}", stretched(3000));
+            assert_error(stream.download(&x), Timeout, &["rank 0 of 2", &operation, &deadline]);
             assert_error(stream.replay(&graph), Timeout, &[&operation]);
         }
         job.meet("timed-out");
@@ -86,7 +87,7 @@ fn the_deadline_of_each_operation_starts_when_the_one_before_is_done() {
         job.meet("joined");
         job.warm_up(&comm);
         for _ in 0..8 {
-            std::thread::sleep(Duration::from_millis(500) * job.rank as u32);
+            std::thread::sleep(stretched(500) * job.rank as u32);
             comm.all_reduce(&stream, &mut x, Sum).unwrap();
         }
         assert_all(&stream, &x, 256);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use twinlane::{BackendKind, Buffer, Communicator, CommunicatorOptions, Graph, Reduction, Teardown};
 
-use crate::support::{self, Rig, assert_all, child};
+use crate::support::{self, Rig, assert_all, child, stretched};
 
 pub const LIMIT: Duration = Duration::from_secs(180);
 const FOLDER: &str = "TWINLANE_TEST_FOLDER";
@@ -166,7 +166,8 @@ impl Job {
         // Loading a kernel later could wait for a stuck collective.
         self.kernel(self.gpu(), "hold");
         // A drop cannot say that it gave up waiting, so it is left to hang and fail its job.
-        let options = if self.case.contains("drop") { options.abort_timeout(2 * LIMIT) } else { options };
+        let options =
+            options.abort_timeout(if self.case.contains("drop") { 2 * LIMIT } else { stretched(5000) });
         Communicator::from_env_with(Some(self.gpu()), &options).unwrap()
     }
 

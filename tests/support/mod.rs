@@ -50,6 +50,15 @@ pub fn say(line: &str) {
     std::io::stderr().write_all(format!("\n{line}\n").as_bytes()).unwrap();
 }
 
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is `{text}`")))
+}
+
+/// A time that healthy work must fit in, times `TWINLANE_TEST_SLOWDOWN` where a tool slows that work.
+pub fn stretched(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds * number("TWINLANE_TEST_SLOWDOWN").unwrap_or(1))
+}
+
 /// The backend under test.
 pub fn backend() -> BackendKind {
     internals::preferred_backend().unwrap()
@@ -241,7 +250,7 @@ impl Rig {
 
     /// Waits for the releases that `Drop` left to the background.
     pub fn settle(&self) {
-        assert!(Releases::of(self.gpu()).drain(Duration::from_secs(30)), "a background release never ended");
+        assert!(Releases::of(self.gpu()).drain(stretched(30_000)), "a background release never ended");
     }
 }
 
@@ -250,7 +259,7 @@ impl Drop for Rig {
         self.calls.untap();
         let releases = Releases::of(self.gpu());
         self.devices.clear();
-        let drained = releases.drain(Duration::from_secs(30));
+        let drained = releases.drain(stretched(30_000));
         if std::thread::panicking() {
             return;
         }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use super::number;
+
 /// SplitMix64.
 pub struct Rng(pub u64);
 
@@ -29,10 +31,6 @@ impl Rng {
     pub fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
         &items[self.below(items.len())]
     }
-}
-
-fn number(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is `{text}`")))
 }
 
 /// `TWINLANE_TEST_SECONDS`, if it is set.

@@ -26,7 +26,7 @@ while [ $# -gt 0 ]; do
     --sanitize) jobs=${2:?--sanitize needs a number of jobs}; shift ;;
     --) shift; break ;;
     *)
-      found=$(find "$here" -mindepth 2 -name "$1" -print -quit)
+      found=$(find "$here" -mindepth 2 -not -path "$here/lib/*" -name "$1" -print -quit)
       [ -n "$found" ] || { echo "nothing here is called \`$1\`" >&2; usage >&2; exit 2; }
       programs+=("$found")
       ;;
@@ -40,6 +40,8 @@ fi
 if [ -n "$jobs" ]; then
   [[ $jobs =~ ^[1-9][0-9]*$ ]] || { echo "--sanitize needs a number of jobs, not \`$jobs\`" >&2; exit 2; }
   command -v compute-sanitizer >/dev/null || { echo 'compute-sanitizer is not on the PATH' >&2; exit 2; }
+  # NCCL alone takes half a minute to load there.
+  export TWINLANE_TEST_SLOWDOWN=${TWINLANE_TEST_SLOWDOWN:-5}
 fi
 
 # Named outright, so that a pass can never come from the simulator unasked.
