@@ -3,6 +3,8 @@
 pub mod job;
 
 mod ending;
+#[cfg(feature = "sim")]
+mod exit;
 mod failures;
 mod graphs;
 mod startup;

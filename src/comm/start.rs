@@ -13,6 +13,7 @@ use super::member::{Member, Owner};
 use super::{Communicator, CommunicatorId, CommunicatorOptions, rendezvous, teardown, watchdog};
 use crate::buffer::Allocation;
 use crate::device::Device;
+use crate::runtime::exit;
 use crate::thread;
 
 impl Communicator {
@@ -43,9 +44,11 @@ impl Communicator {
 
     /// Like [`from_env`](Self::from_env), with other deadlines, and on `device` if one is given.
     pub fn from_env_with(device: Option<&Device>, options: &CommunicatorOptions) -> Result<Self> {
-        let (launch, deadline) = (Launch::from_env()?, Instant::now() + options.startup_timeout);
+        let launch = Launch::from_env()?;
         let device = device.cloned().map_or_else(|| local_device(launch.local_rank), Ok)?;
         thread::check_eager(device.driver())?;
+        // Opening the device can take seconds, which are no wait for the other ranks.
+        let deadline = Instant::now() + options.startup_timeout;
         let (id, peers) =
             rendezvous::meet(&launch, deadline, || CommunicatorId::new(&device).map(|id| id.0))?;
         Self::start(
@@ -204,7 +207,11 @@ fn join(device: &Device, membership: Membership, options: &CommunicatorOptions) 
             _ = unwanted.close();
         }
     };
-    std::thread::Builder::new().name("twinlane-join".into()).spawn(join).map_err(no_thread)?;
+    let thread = std::thread::Builder::new().name("twinlane-join".into()).spawn(join).map_err(no_thread)?;
     let limit = membership.deadline.saturating_duration_since(Instant::now()) + options.abort_timeout;
-    receiver.recv_timeout(limit).unwrap_or_else(|_| Err(error!(Timeout, "the other ranks did not all join")))
+    let joined = receiver.recv_timeout(limit).unwrap_or_else(|_| {
+        exit::wait_at_exit_for(thread);
+        Err(error!(Timeout, "the other ranks did not all join"))
+    });
+    joined.inspect(|_| exit::precede_collectives())
 }

@@ -33,7 +33,6 @@ pub(super) fn spawn(
     member: &Arc<Member>,
     body: impl FnOnce(&Arc<Member>) + Send + 'static,
 ) -> Result<()> {
-    exit::watch_for_exit();
     let member = member.clone();
     match std::thread::Builder::new().name(name.into()).spawn(move || body(&member)) {
         Ok(_) => Ok(()),

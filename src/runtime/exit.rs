@@ -1,17 +1,37 @@
-//! Keeps our own threads out of a driver that the exiting process is tearing down.
+//! Keeps our own threads out of a driver or a library that the exiting process is tearing down.
+//!
+//! Exit handlers run in reverse, so ours is registered again after each library that may have added its own.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+
+/// For a call that may be stuck for good.
+const CALL_PATIENCE: Duration = Duration::from_secs(2);
+/// NCCL cannot be interrupted while it loads its kernels, which can take most of a minute.
+const START_UP_PATIENCE: Duration = Duration::from_secs(60);
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 static IN_DRIVER: RwLock<()> = RwLock::new(());
+static GIVEN_UP: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 
 extern "C" fn on_exit() {
-    EXITING.store(true, SeqCst);
-    drop(IN_DRIVER.try_write_for(Duration::from_secs(2)));
+    if EXITING.swap(true, SeqCst) {
+        return;
+    }
+    drop(IN_DRIVER.try_write_for(CALL_PATIENCE));
+    let start = Instant::now();
+    while !GIVEN_UP.lock().iter().all(JoinHandle::is_finished) && start.elapsed() < START_UP_PATIENCE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn register() {
+    // SAFETY: the handler touches only statics that are never destroyed.
+    unsafe { libc::atexit(on_exit) };
 }
 
 /// For a background thread to hold while it calls a driver. `None` once the process is exiting.
@@ -20,9 +40,22 @@ pub(crate) fn hold_off_exit() -> Option<RwLockReadGuard<'static, ()>> {
     (!EXITING.load(SeqCst)).then_some(guard)
 }
 
-/// Call before starting such a thread. The driver is loaded by then, so our handler runs before its own.
-pub(crate) fn watch_for_exit() {
+/// Call before starting such a thread, by when the driver is loaded.
+pub(crate) fn precede_driver() {
     static REGISTERED: Once = Once::new();
-    // SAFETY: the handler touches only statics that are never destroyed.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(on_exit) });
+    REGISTERED.call_once(register);
+}
+
+/// The same, once the library of collectives has started.
+pub(crate) fn precede_collectives() {
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(register);
+}
+
+/// For a thread that is still in a library's start-up, though its caller has given up.
+pub(crate) fn wait_at_exit_for(thread: JoinHandle<()>) {
+    let mut threads = GIVEN_UP.lock();
+    threads.retain(|thread| !thread.is_finished());
+    threads.push(thread);
+    register();
 }

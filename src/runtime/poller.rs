@@ -66,7 +66,7 @@ impl Poller {
     pub fn watch(self: &Arc<Self>, stamp: Stamp, is_running: Query, waker: Waker) -> Result<Ticket> {
         let mut table = self.table.lock();
         if !table.running {
-            exit::watch_for_exit();
+            exit::precede_driver();
             let poller = self.clone();
             std::thread::Builder::new().name("twinlane-poller".into()).spawn(move || poller.run()).map_err(
                 |cause| {

@@ -29,7 +29,7 @@ impl Reaper {
         let mut jobs = self.jobs.lock();
         jobs.fresh.push(job);
         if !jobs.running {
-            exit::watch_for_exit();
+            exit::precede_driver();
             let reaper = self.clone();
             // If no thread can be had, the job stays for the next attempt.
             jobs.running = std::thread::Builder::new()
