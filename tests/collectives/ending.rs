@@ -25,26 +25,33 @@ fn end(job: &Job, comm: Communicator, how: &str, is_stuck: bool) {
     }
 }
 
+fn end_with_live_graphs(job: &Job) {
+    let (comm, [stream], mut x) = (job.join(), job.streams(), job.ones());
+    let (graph, forgotten, unused) =
+        (job.summing(&comm, &mut x), job.summing(&comm, &mut x), job.summing(&comm, &mut x));
+    [&graph, &forgotten].into_iter().for_each(|graph| stream.replay(graph).unwrap());
+    stream.synchronize().unwrap();
+    // Stands for `mem::forget`, whose leak the rig would report.
+    let forgotten = ManuallyDrop::new(forgotten);
+    job.meet("replayed");
+    end(job, comm, &job.case, false);
+    for graph in [&graph, &forgotten, &unused] {
+        assert_error(stream.replay(graph), Aborted, &[&format!("rank {} of {}", job.rank, job.size)]);
+    }
+    assert_all(&stream, &x, job.size.pow(2) as u32);
+    job.check_device();
+    job.warm_up(&job.join());
+    drop(ManuallyDrop::into_inner(forgotten));
+}
+
 #[test]
-fn abort_and_close_return_while_a_captured_graph_is_alive() {
-    each_case(&[1, 2, 4], &["abort", "close"], |job| {
-        let (comm, [stream], mut x) = (job.join(), job.streams(), job.ones());
-        let (graph, forgotten, unused) =
-            (job.summing(&comm, &mut x), job.summing(&comm, &mut x), job.summing(&comm, &mut x));
-        [&graph, &forgotten].into_iter().for_each(|graph| stream.replay(graph).unwrap());
-        stream.synchronize().unwrap();
-        // Stands for `mem::forget`, whose leak the rig would report.
-        let forgotten = ManuallyDrop::new(forgotten);
-        job.meet("replayed");
-        end(job, comm, &job.case, false);
-        for graph in [&graph, &forgotten, &unused] {
-            assert_error(stream.replay(graph), Aborted, &[&format!("rank {} of {}", job.rank, job.size)]);
-        }
-        assert_all(&stream, &x, job.size.pow(2) as u32);
-        job.check_device();
-        job.warm_up(&job.join());
-        drop(ManuallyDrop::into_inner(forgotten));
-    });
+fn abort_returns_while_a_captured_graph_is_alive() {
+    each_case(&[1, 2, 4], &["abort"], end_with_live_graphs);
+}
+
+#[test]
+fn close_returns_while_a_captured_graph_is_alive() {
+    each_case(&[1, 2, 4], &["close"], end_with_live_graphs);
 }
 
 #[test]
