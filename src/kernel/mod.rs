@@ -62,6 +62,8 @@ impl Stream {
     pub unsafe fn launch<'a>(&self, kernel: &'a Kernel, grid: Grid, args: impl ArgList<'a>) -> Result<()> {
         let mut gathered = Args::new();
         args.gather(&mut gathered);
+        // Here its place is known when compiling. The module comes last.
+        gathered.uses.push(kernel.0.module_use());
         // SAFETY: the caller's.
         unsafe { self.launch_gathered(kernel, &grid, &mut gathered) }
     }
@@ -71,7 +73,7 @@ impl Stream {
             && kernel.device() == self.device()
             && let Ok(Route::Eager(eager)) = self.route()
             // SAFETY: the caller's.
-            && let Some(result) = unsafe { precedent.launch(eager, (kernel.0.function, kernel.0.module_use()), grid, args) }
+            && let Some(result) = unsafe { precedent.launch(eager, kernel.0.function, grid, args) }
         {
             return result;
         }
@@ -123,7 +125,6 @@ impl Stream {
         }
 
         let Args { slots, words, uses } = args;
-        uses.push(state.module_use());
         self.submit(Op { barrier, overlappable: overlapped.is_some(), ..Op::named(name) }, uses, |ready| {
             let mut values = SmallVec::<[_; FEW_ARGUMENTS]>::new();
             for slot in slots.iter_mut() {

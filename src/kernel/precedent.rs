@@ -53,12 +53,12 @@ impl Precedent {
     ///
     /// As for [`Stream::launch`](crate::Stream::launch).
     #[inline(always)]
-    pub unsafe fn launch<'a>(
+    pub unsafe fn launch(
         &self,
         eager: Eager<'_>,
-        (function, module): (RawFunction, Use<'a>),
+        function: RawFunction,
         grid: &Grid,
-        args: &mut Args<'a>,
+        args: &mut Args<'_>,
     ) -> Option<Result<()>> {
         let (slots, words, uses) = (&mut args.slots[..], &args.words[..], &args.uses[..]);
         let shape = self.bounds.admit(grid).filter(|_| slots.len() == self.arguments.len())?;
@@ -83,8 +83,6 @@ impl Precedent {
         // SAFETY: the loop wrote every value.
         let values = unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), values.len()) };
         let queued = Queued { function, shape, slots, values, overlap: false };
-        args.uses.push(module);
-        let uses = &args.uses[..];
         let (memory, touches) =
             (uses[..uses.len() - 1].iter().map(Use::own_touch), uses.iter().map(Use::own_touch));
         // SAFETY: the launch is like a checked one and is ordered, and the caller vouches for the kernel.
