@@ -235,3 +235,32 @@ fn wide_random_graphs_with_others_inside_them_equal_the_model() {
         assert_eq!(buffers.each_ref().map(|buffer| stream.download(buffer).unwrap()[0]), model);
     });
 }
+
+/// An overlapped kernel starts before any of its parents ends, whichever of the driver's queues those are on.
+#[test]
+fn one_slow_kernel_anywhere_in_a_wide_fork_and_join_is_waited_for() {
+    const WIDTH: usize = 40;
+    // Buffer 0 is written, read by every branch, written again after all of them, and then gathers them.
+    let fork = (1..=WIDTH).map(|branch| [branch, 0]);
+    let join = (1..=WIDTH).map(|branch| [0, branch]);
+    let steps: Vec<_> = [[0, 1]].into_iter().chain(fork).chain(join).chain([[1, 0]]).collect();
+    let rig = Rig::new();
+    let ([stream], mix) = (rig.streams(), rig.kernel(rig.gpu(), "mix"));
+    let (mut model, mut buffers) =
+        ([0u32; WIDTH + 1], [(); WIDTH + 1].map(|()| stream.zeros::<u32>(1).unwrap()));
+    for slow in 0..WIDTH as u32 + 3 {
+        let all = |stream: &Stream| {
+            steps.iter().zip(0u32..).try_for_each(|(&[to, from], at)| {
+                model[to] =
+                    model[to].wrapping_mul(3).wrapping_add(model[from].wrapping_mul(31)).wrapping_add(at);
+                let [to, from] = buffers.get_disjoint_mut([to, from]).unwrap();
+                let rounds: u32 = if at == slow { 200_000 } else { 0 };
+                // SAFETY: the kernel stays below 1.
+                unsafe { stream.launch(&mix, Grid::cover(1), (to, &*from, at, rounds, 1u32)) }
+            })
+        };
+        stream.replay(&rig.gpu().capture(all).unwrap().0).unwrap();
+        let found = buffers.each_ref().map(|buffer| stream.download(buffer).unwrap()[0]);
+        assert_eq!(found, model, "with kernel {slow} slow");
+    }
+}

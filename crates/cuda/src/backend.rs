@@ -19,6 +19,7 @@ use twinlane_loader::ffi;
 
 use crate::call::{aside, call, hasten, queue};
 use crate::device::Device;
+use crate::status::Status;
 use crate::{blas, graph, module};
 
 impl Backend for Device {
@@ -154,7 +155,7 @@ impl Backend for Device {
     ) -> Result<()> {
         let stream = stream.0 as CUstream;
         match direction {
-            Direction::Upload => queue!(self, cuMemcpyHtoDAsync_v2(dst, src as _, bytes, stream)),
+            Direction::Upload => hasten!(self, stream, cuMemcpyHtoDAsync_v2(dst, src as _, bytes, stream)),
             Direction::Download => queue!(self, cuMemcpyDtoHAsync_v2(dst as _, src, bytes, stream)),
             Direction::Device => queue!(self, cuMemcpyDtoDAsync_v2(dst, src, bytes, stream)),
         }
@@ -191,33 +192,11 @@ impl Backend for Device {
     }
 
     unsafe fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> Result<()> {
-        let &Launch { grid: [gx, gy, gz], block: [bx, by, bz], shared_memory, .. } = launch;
-        let (function, stream) = (launch.function.0 as CUfunction, stream.0 as CUstream);
-        let values = ffi::list(launch.values);
-        if !launch.overlap {
-            return hasten!(
-                self,
-                stream,
-                cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_memory, stream, values, null_mut())
-            )
-            .check();
+        let handle = stream.0 as CUstream;
+        if launch.overlap || !self.may_hasten(handle) || send(self, handle, launch).code != CUDA_SUCCESS {
+            return launch_in_context(self, stream, launch);
         }
-        let id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-        let mut overlap = CUlaunchAttribute { id, ..Default::default() };
-        overlap.value.programmaticStreamSerializationAllowed = 1;
-        let config = CUlaunchConfig {
-            gridDimX: gx,
-            gridDimY: gy,
-            gridDimZ: gz,
-            blockDimX: bx,
-            blockDimY: by,
-            blockDimZ: bz,
-            sharedMemBytes: shared_memory,
-            hStream: stream,
-            attrs: &mut overlap,
-            numAttrs: 1,
-        };
-        queue!(self, cuLaunchKernelEx(&config, function, values, null_mut())).check()
+        Ok(())
     }
 
     unsafe fn launch_host(&self, stream: RawStream, function: HostFn, data: *mut c_void) -> Result<()> {
@@ -338,4 +317,24 @@ impl Backend for Device {
             profiler.pop();
         }
     }
+}
+
+#[inline(always)]
+unsafe fn send(device: &Device, stream: CUstream, launch: &Launch<'_>) -> Status {
+    let &Launch { grid: [gx, gy, gz], block: [bx, by, bz], shared_memory, .. } = launch;
+    let (function, values) = (launch.function.0 as CUfunction, ffi::list(launch.values));
+    call!(
+        device.driver,
+        cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_memory, stream, values, null_mut())
+    )
+}
+
+/// The second half of `hasten`, kept apart so that an eager launch saves no registers for it.
+#[inline(never)]
+unsafe fn launch_in_context(device: &Device, stream: RawStream, launch: &Launch<'_>) -> Result<()> {
+    if launch.overlap {
+        graph::overlap_tail(device, stream)?;
+    }
+    let _entered = device.enter().map_err(|status| status.error())?;
+    send(device, stream.0 as _, launch).check()
 }

@@ -23,7 +23,7 @@ macro_rules! queue {
     };
 }
 
-/// Like `queue`, for the calls of every launch: asking which context is current costs a hundredth of one.
+/// Like `queue`, for the calls of every launch and upload: asking which context is current costs a hundredth of one.
 ///
 /// A stream other than the null stream has a context of its own, so with another one current such a call either
 /// acts on the right one or fails and does nothing. Only then is the question asked.

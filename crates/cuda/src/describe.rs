@@ -44,7 +44,9 @@ pub(crate) fn describe(driver: &'static Driver, card: CUdevice) -> Result<(Prope
     capabilities.max_argument_bytes =
         if major >= 7 && driver.version() >= Some(12010) { 32764 } else { 4096 };
     // Graphs hold such launches from CUDA 12.3 on, which brought edge data.
-    capabilities.overlapped_launch = major >= 9 && driver.cuGraphGetEdges_v2.is_some();
+    capabilities.overlapped_launch = major >= 9
+        && driver.cuGraphGetEdges_v2.is_some()
+        && driver.cuStreamUpdateCaptureDependencies_v2.is_some();
     // The programming guide lists uploads of at most 64 KB among the calls that do not wait for the device.
     capabilities.inline_upload_bytes = 64_000;
     capabilities.profiled = twinlane_cuda_sys::nvtx::Nvtx::load().is_ok();

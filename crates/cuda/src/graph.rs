@@ -5,6 +5,7 @@
 
 use std::ptr::{null, null_mut};
 
+use smallvec::SmallVec;
 use twinlane_backend::{RawExec, RawGraph, RawNode, RawStream, Result};
 use twinlane_cuda_sys::driver::*;
 use twinlane_loader::ffi;
@@ -17,7 +18,7 @@ use crate::status::Status;
 pub(crate) unsafe fn capture_state(
     device: &Device,
     stream: RawStream,
-    tail: &mut Vec<RawNode>,
+    tail: &mut impl Extend<RawNode>,
 ) -> Result<CUgraph> {
     let (stream, id) = (stream.0 as CUstream, null_mut());
     let (mut state, mut graph, mut nodes, mut count) = (CU_STREAM_CAPTURE_STATUS_NONE, null_mut(), null(), 0);
@@ -46,6 +47,30 @@ pub(crate) unsafe fn set_tail(device: &Device, stream: RawStream, nodes: &[RawNo
     let replace = CU_STREAM_SET_CAPTURE_DEPENDENCIES;
     queue!(device, cuStreamUpdateCaptureDependencies(stream.0 as _, ffi::list(nodes), nodes.len(), replace))
         .check()
+}
+
+/// Lets the next kernel start once every block of the tail has, and leaves the rest to its `griddepcontrol.wait`.
+///
+/// The launch attribute for overlap gives edges that wait for a `launch_dependents` in every block. Those are
+/// usually slower where a graph forks and joins: see "The kind of edge" in docs/benchmark.md.
+pub(crate) unsafe fn overlap_tail(device: &Device, stream: RawStream) -> Result<()> {
+    const EDGE: CUgraphEdgeData = CUgraphEdgeData {
+        from_port: CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER as u8,
+        to_port: 0,
+        type_: CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
+        reserved: [0; 5],
+    };
+    let Some(update) = device.driver.cuStreamUpdateCaptureDependencies_v2 else { return Ok(()) };
+    let mut tail = SmallVec::<[RawNode; 8]>::new();
+    capture_state(device, stream, &mut tail)?;
+    let (edges, replace) =
+        (SmallVec::<[_; 8]>::from_elem(EDGE, tail.len()), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+    queue!(
+        device,
+        cuStreamUpdateCaptureDependencies_v2 =
+            update(stream.0 as _, ffi::list(&tail), edges.as_ptr(), tail.len(), replace)
+    )
+    .check()
 }
 
 /// The driver refuses to launch an executable into a capture, so the template becomes a child node.

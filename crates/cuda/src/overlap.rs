@@ -1,9 +1,9 @@
 //! Rewrites PTX so that a kernel can be launched while its predecessors still run.
 //!
-//! From sm_90 on, a kernel may start once every block of its predecessors has run
-//! `griddepcontrol.launch_dependents`, and `griddepcontrol.wait` holds it until they have ended and their writes
-//! are visible. With both before any access to memory, only the launch overlaps and the order of memory accesses is
-//! unchanged. It is transitive too: no kernel ends before its own wait returns.
+//! From sm_90 on, a kernel may start once every block of its predecessors has, and `griddepcontrol.wait` holds it
+//! until they have ended and their writes are visible. With that before any access to memory, only the launch
+//! overlaps and the order of memory accesses is unchanged. It is transitive too: no kernel ends before its own wait
+//! returns.
 //!
 //! Two things could still break it:
 //!
@@ -41,7 +41,7 @@ fn prologue(parameters: &[Token<'_>]) -> String {
              \tsetp.eq.u64 %tl_rare, %tl_all, 0x7477696e6c616e65;\n\t@%tl_rare nanosleep.u32 1;\n\t}}\n"
         );
     }
-    format!("\n\tgriddepcontrol.launch_dependents;\n{warm}\tgriddepcontrol.wait;\n")
+    format!("\n{warm}\tgriddepcontrol.wait;\n")
 }
 
 /// The rewritten PTX, or why it cannot be shown safe.

@@ -33,6 +33,29 @@ device_tests! {
         assert!(error.to_string().contains("frobnicate"), "{error}");
     }
 
+    fn an_upload_that_is_the_first_call_after_a_foreign_switch_or_on_a_new_thread_is_ordered(rig) {
+        unsafe extern "C" fn pause(_: *mut std::ffi::c_void) {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        let Some(other) = Rig::second() else { return };
+        let (data, add) = (rig.upload(&[0; 4]), rig.kernel("add"));
+        for (switch, value) in [(false, 10), (true, 20)] {
+            rig.gpu.launch_host(rig.stream, pause, std::ptr::null_mut()).unwrap();
+            rig.launch(rig.stream, add, data, 1);
+            let upload = || {
+                if switch {
+                    other.gpu.make_current().unwrap();
+                }
+                let source = [value; 4];
+                rig.gpu.copy(rig.stream, data, source.as_ptr() as Address, 16, Direction::Upload).unwrap();
+                assert!(!switch || current() == other.gpu.context());
+            };
+            std::thread::scope(|scope| _ = scope.spawn(upload));
+            rig.launch(rig.stream, add, data, 2);
+            assert_eq!(rig.download::<[i32; 4]>(data), [value + 2; 4]);
+        }
+    }
+
     fn overlapped_kernels_see_their_predecessors_writes(rig) {
         if !rig.gpu.capabilities().overlapped_launch {
             return skip("launches overlap from sm_90 and CUDA 12.3 on").unwrap_or(());

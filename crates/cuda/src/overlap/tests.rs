@@ -8,7 +8,7 @@ use crate::assemble::assemble;
 
 const HEAD: &str = ".version 8.0\n.target sm_90\n.address_size 64\n";
 
-const PROLOGUE: &str = "\n\tgriddepcontrol.launch_dependents;\n\tgriddepcontrol.wait;\n";
+const PROLOGUE: &str = "\n\tgriddepcontrol.wait;\n";
 
 fn module(declarations: &str, body: &str) -> String {
     format!("{HEAD}{declarations}\n.visible .entry k(.param .u64 .ptr .global p)\n{{\n{body}\nret;\n}}\n")

@@ -35,15 +35,16 @@ pub const TABLES: &[Table] = &[
             cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamQuery cuStreamSynchronize
             cuStreamWaitEvent cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
             cuEventElapsedTime cuModuleLoadData cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction
-            cuModuleGetGlobal_v2 cuFuncGetAttribute cuFuncSetAttribute cuLaunchKernel cuLaunchKernelEx
+            cuModuleGetGlobal_v2 cuFuncGetAttribute cuFuncSetAttribute cuLaunchKernel
             cuLaunchHostFunc cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamEndCapture
             cuStreamIsCapturing cuStreamGetCaptureInfo_v2 cuStreamUpdateCaptureDependencies
             cuGraphAddChildGraphNode cuGraphDestroy cuGraphInstantiateWithFlags cuGraphExecUpdate_v2
             cuGraphLaunch cuGraphExecDestroy",
-        optional: "cuStreamGetCaptureInfo_v3 cuGraphGetEdges_v2 cuFuncLoad cuFuncGetName cuFuncGetParamInfo
-            cuModuleGetFunctionCount cuModuleEnumerateFunctions",
+        optional: "cuStreamGetCaptureInfo_v3 cuStreamUpdateCaptureDependencies_v2 cuGraphGetEdges_v2
+            cuFuncLoad cuFuncGetName cuFuncGetParamInfo cuModuleGetFunctionCount cuModuleEnumerateFunctions",
         items: "CUstream_flags CUevent_flags CUstreamUpdateCaptureDependencies_flags CUgraphInstantiate_flags
-            CU_MEMHOSTALLOC_PORTABLE CU_MEMHOSTALLOC_DEVICEMAP",
+            CUgraphDependencyType CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER CU_MEMHOSTALLOC_PORTABLE
+            CU_MEMHOSTALLOC_DEVICEMAP",
     },
     Table {
         file: "cuda-sys/src/generated/nvrtc.rs",
