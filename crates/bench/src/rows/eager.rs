@@ -6,7 +6,7 @@ use crate::bench::Bench;
 use crate::figure::Figure;
 use crate::measure::each;
 use crate::plan::{Action, Plan, SMALL, Step, pattern};
-use crate::sides::{self, Clock, Mode, race, rounds_lasting, time_alone};
+use crate::sides::{self, Bare, Clock, Mode, Padded, Side, race, rounds_lasting, time_alone};
 
 /// Few enough launches that the driver's queue never fills and makes the host wait.
 fn chain(bench: &Bench) -> Plan {
@@ -26,7 +26,15 @@ fn host_time(bench: &Bench, plan: &Plan) -> Result<Vec<Figure>> {
 }
 
 pub fn launch(bench: &Bench) -> Result<Vec<Figure>> {
-    host_time(bench, &chain(bench))
+    let plan = chain(bench);
+    let mut figures = host_time(bench, &plan)?;
+    if bench.verbose {
+        let mut sides: [Box<dyn Side>; 2] =
+            [Box::new(Padded(Bare::new(bench, &plan)?)), Box::new(Bare::new(bench, &plan)?)];
+        let times = race(bench, &plan, &mut sides, Clock::Host(1), 301)?;
+        figures.push(Figure::time(&each(times, plan.steps.len())).extra("no_ops"));
+    }
+    Ok(figures)
 }
 
 pub fn pingpong(bench: &Bench) -> Result<Vec<Figure>> {

@@ -79,7 +79,12 @@ impl<'a> Bare<'a> {
     }
 
     fn queue_steps(&self) -> Result<()> {
+        self.queue_steps_after(|| ())
+    }
+
+    fn queue_steps_after(&self, before_each: impl Fn()) -> Result<()> {
         for &Ready { ref work, stream, events } in &self.steps {
+            before_each();
             if let Some((before, _)) = events {
                 self.raw.follow(stream, before)?;
             }
@@ -130,5 +135,33 @@ impl Capturing for Bare<'_> {
     fn destroy_graph(&mut self) {
         self.graph = None;
         self.raw.destroy_graphs();
+    }
+}
+
+/// The baseline, with as many instructions that do nothing before each step as a launch of ours runs.
+pub struct Padded<'a>(pub Bare<'a>);
+
+impl Side for Padded<'_> {
+    fn name(&self) -> &'static str {
+        "the padded baseline"
+    }
+
+    fn queue(&mut self) -> Result<()> {
+        // SAFETY: they do nothing.
+        self.0.queue_steps_after(|| unsafe {
+            // Five bytes is about the mean length of ours.
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!(".rept 750", ".byte 0x0f, 0x1f, 0x44, 0, 0", ".endr");
+            #[cfg(not(target_arch = "x86_64"))]
+            std::arch::asm!(".rept 750", "nop", ".endr");
+        })
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.0.wait()
+    }
+
+    fn contents(&mut self) -> Result<Vec<Vec<u32>>> {
+        self.0.contents()
     }
 }

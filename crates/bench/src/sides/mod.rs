@@ -6,7 +6,7 @@ mod peer;
 mod side;
 
 use anyhow::{Result, ensure};
-pub use bare::Bare;
+pub use bare::{Bare, Padded};
 pub use ours::Ours;
 pub use peer::Peer;
 pub use side::{Capturing, Mode, Side};
