@@ -169,18 +169,14 @@ fn a_users_header_wins_over_ours_of_the_same_name() {
 
 #[test]
 fn host_code_beside_the_kernels_is_skipped() {
-    let folder =
-        std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("launcher-{}", std::process::id()));
-    std::fs::create_dir_all(&folder).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let header = "#pragma once\n__global__ void answer(int* out) { *out = 42; }
         inline void launch(int* out, cudaStream_t stream) { answer<<<1, 1, 0, stream>>>(out); }";
-    std::fs::write(folder.join("answer.cuh"), header).unwrap();
+    std::fs::write(folder.path().join("answer.cuh"), header).unwrap();
     let source = "#include <cuda_runtime.h>\n#include <iostream>\n#include <vector>\n#include \"answer.cuh\"
         static int first(const std::vector<int>& all) { return all.at(0); }
         int main() { int* out; cudaMalloc(&out, 4); launch(out, 0); std::cout << first({1}); }";
-    let answer = answer(source, &CompileOptions::new().include_dir(&folder));
-    std::fs::remove_dir_all(folder).unwrap();
-    assert_eq!(answer.unwrap(), 42);
+    assert_eq!(answer(source, &CompileOptions::new().include_dir(folder.path())).unwrap(), 42);
 }
 
 #[test]

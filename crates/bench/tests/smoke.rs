@@ -6,7 +6,9 @@ use std::process::{Command, Output};
 use serde_json::Value;
 
 fn bench(arguments: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_twinlane-bench"))
+    // In a bundle on another machine, it is on the PATH.
+    let built = env!("CARGO_BIN_EXE_twinlane-bench");
+    Command::new(if fs::exists(built).unwrap_or(false) { built } else { "twinlane-bench" })
         .env("TWINLANE_BACKEND", "sim")
         .args(arguments)
         .output()

@@ -22,7 +22,10 @@ impl Folder {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_twinlane"));
+        // In a bundle on another machine, it is on the PATH.
+        let built = env!("CARGO_BIN_EXE_twinlane");
+        let mut command =
+            Command::new(if std::fs::exists(built).unwrap_or(false) { built } else { "twinlane" });
         command
             .args(line.split(' '))
             .current_dir(self.0.path())
