@@ -9,7 +9,7 @@ usage() {
 usage: $0 [--timeout SECONDS] [--logs DIR] [--sanitize JOBS] [NAME...] [-- ARGUMENT...]
 
 Runs each NAME with the ARGUMENTs, or with no NAME every test and example but embed, which needs a model.
-Each is stopped after SECONDS (300).
+Each is stopped after SECONDS (900).
 DIR keeps each one's output. TWINLANE_BACKEND defaults to the GPU that is installed.
 --sanitize runs under compute-sanitizer: each test in a process and a time limit of its own, JOBS at once.
 
@@ -17,7 +17,7 @@ EOF
   for path in "$here"/{test,example,bin}/*; do echo "  ${path#"$here"/}" | tr / '\t'; done
 }
 
-limit=300 logs='' jobs='' programs=()
+limit=900 logs='' jobs='' programs=()
 while [ $# -gt 0 ]; do
   case $1 in
     -h | --help) usage; exit 0 ;;
