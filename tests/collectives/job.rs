@@ -166,8 +166,11 @@ impl Job {
         // Loading a kernel later could wait for a stuck collective.
         self.kernel(self.gpu(), "hold");
         // A drop cannot say that it gave up waiting, so it is left to hang and fail its job.
-        let options =
-            options.abort_timeout(if self.case.contains("drop") { 2 * LIMIT } else { stretched(5000) });
+        let options = match support::slowdown() {
+            _ if self.case.contains("drop") => options.abort_timeout(2 * LIMIT),
+            Some(_) => options.abort_timeout(stretched(5000)),
+            None => options,
+        };
         Communicator::from_env_with(Some(self.gpu()), &options).unwrap()
     }
 

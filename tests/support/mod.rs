@@ -54,9 +54,14 @@ fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is `{text}`")))
 }
 
-/// A time that healthy work must fit in, times `TWINLANE_TEST_SLOWDOWN` where a tool slows that work.
+/// `TWINLANE_TEST_SLOWDOWN`, which is set where a tool slows the work under test.
+pub fn slowdown() -> Option<u64> {
+    number("TWINLANE_TEST_SLOWDOWN")
+}
+
+/// A time that healthy work must fit in, times any [`slowdown`].
 pub fn stretched(milliseconds: u64) -> Duration {
-    Duration::from_millis(milliseconds * number("TWINLANE_TEST_SLOWDOWN").unwrap_or(1))
+    Duration::from_millis(milliseconds * slowdown().unwrap_or(1))
 }
 
 /// The backend under test.
