@@ -27,7 +27,7 @@ fn check(style: Style, threads: u64) {
         let world = &World::new(&rig, style, &mut Rng(seed));
         thread::scope(|scope| {
             for thread in 0..threads {
-                let mut rng = Rng(Rng(seed).next() ^ thread);
+                let mut rng = Rng(Rng(seed).draw() ^ thread);
                 scope.spawn(move || (0..160 / threads).for_each(|_| world.act(&mut rng)));
             }
         });

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use twinlane::{Declared, Grid};
 
 use super::*;
+use crate::support::mixed;
 use crate::support::random::{Rng, for_seeds};
 
 #[test]
@@ -222,8 +223,7 @@ fn wide_random_graphs_with_others_inside_them_equal_the_model() {
         for salt in 1..=24 {
             let (to, is_nested) = (rng.below(24), rng.below(3) == 0);
             let it = (to, (to + 1 + rng.below(23)) % 24, salt, *rng.pick(&[0, 0, 200_000]));
-            model[to] =
-                model[to].wrapping_mul(3).wrapping_add(model[it.1].wrapping_mul(31)).wrapping_add(salt);
+            model[to] = mixed(model[to], model[it.1], salt);
             steps.push((it, is_nested.then(|| rig.gpu().capture(|stream| step(stream, it)).unwrap().0)));
         }
         let all = |stream: &Stream| {
@@ -251,8 +251,7 @@ fn one_slow_kernel_anywhere_in_a_wide_fork_and_join_is_waited_for() {
     for slow in 0..WIDTH as u32 + 3 {
         let all = |stream: &Stream| {
             steps.iter().zip(0u32..).try_for_each(|(&[to, from], at)| {
-                model[to] =
-                    model[to].wrapping_mul(3).wrapping_add(model[from].wrapping_mul(31)).wrapping_add(at);
+                model[to] = mixed(model[to], model[from], at);
                 let [to, from] = buffers.get_disjoint_mut([to, from]).unwrap();
                 let rounds: u32 = if at == slow { 200_000 } else { 0 };
                 // SAFETY: the kernel stays below 1.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use twinlane::{Buffer, Graph, Grid, Kernel, Result, Stream, View};
 
+use crate::support::mixed;
 use crate::support::random::Rng;
 
 /// How many streams a program's steps are spread over.
@@ -127,7 +128,7 @@ impl Program {
             };
             steps.push((rng.below(BRANCHES), step));
         }
-        Self { steps, salt: rng.next() as u32, inner }
+        Self { steps, salt: rng.draw() as u32, inner }
     }
 
     fn salted(&self) -> impl Iterator<Item = (u32, &(usize, Step))> {
@@ -149,9 +150,7 @@ impl Program {
                 Step::Write(dst) => (Ok(dst), data(salt, dst.range.len())),
                 Step::Copy(dst, src) => (Ok(dst), read(src)),
                 Step::Mix { out, input, .. } => {
-                    let mix = |(out, input): (u32, u32)| {
-                        out.wrapping_mul(3).wrapping_add(input.wrapping_mul(31)).wrapping_add(salt)
-                    };
+                    let mix = |(out, input)| mixed(out, input, salt);
                     (Ok(out), read(out).into_iter().zip(read(input).into_iter().rev()).map(mix).collect())
                 }
                 Step::Fork | Step::Join => continue,

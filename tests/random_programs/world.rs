@@ -116,7 +116,7 @@ impl World {
     }
 
     fn cell(&self, place: usize, rng: &mut Rng) -> Cell {
-        let (model, stream) = (data(rng.next() as u32, self.len), self.stream(place, rng));
+        let (model, stream) = (data(rng.draw() as u32, self.len), self.stream(place, rng));
         let memory = if place / PLACES == self.sites.len() {
             let mut buffer = stream.device().pinned(self.len).unwrap();
             buffer.copy_from_slice(&model).unwrap();
@@ -133,7 +133,7 @@ impl World {
     pub fn act(&self, rng: &mut Rng) {
         let (place, job) = (rng.below(self.places.len()), rng.pick(&self.jobs));
         // What differs between the styles draws from a generator of its own.
-        let (choice, own) = (rng.below(32), &mut Rng(rng.next()));
+        let (choice, own) = (rng.below(32), &mut Rng(rng.draw()));
         match choice {
             0..8 => {
                 let mut fresh = self.job(rng);
@@ -142,7 +142,7 @@ impl World {
             }
             8..18 => job.lock().unwrap().iter_mut().for_each(|job| self.repeat(job, own)),
             18..21 => job.lock().unwrap().iter_mut().for_each(|job| {
-                job.program.salt = rng.next() as u32;
+                job.program.salt = rng.draw() as u32;
                 if rng.one_in(4) {
                     let operands: Vec<_> = job.operands.iter().map(|operand| operand.1).collect();
                     job.program = Program::random(rng, &operands, true);

@@ -281,6 +281,11 @@ impl Drop for Rig {
     }
 }
 
+/// What the kernel `mix` makes of an element of its output and the opposite one of its input.
+pub fn mixed(out: u32, input: u32, salt: u32) -> u32 {
+    out.wrapping_mul(3).wrapping_add(input.wrapping_mul(31)).wrapping_add(salt)
+}
+
 /// Requires an error of this kind whose message has each of these parts.
 #[track_caller]
 pub fn assert_error<T: Debug>(result: Result<T>, kind: ErrorKind, parts: &[&str]) {

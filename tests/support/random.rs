@@ -5,21 +5,13 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::number;
 
-/// SplitMix64.
-pub struct Rng(pub u64);
+// By its path, since the suite also builds without the simulator.
+#[path = "../../crates/sim/src/rng.rs"]
+mod rng;
+
+pub(crate) use rng::Rng;
 
 impl Rng {
-    pub fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
-    }
-
-    pub fn below(&mut self, bound: usize) -> usize {
-        (self.next() % bound as u64) as usize
-    }
-
     pub fn within(&mut self, range: Range<usize>) -> usize {
         range.start + self.below(range.len())
     }
@@ -67,7 +59,7 @@ pub fn for_seeds(quick: u64, mut case: impl FnMut(u64)) {
 /// Bytes whose period divides no chunk's size.
 pub fn pattern(len: usize) -> Vec<u8> {
     let mut rng = Rng(len as u64);
-    let period: Vec<u8> = (0..4099).map(|_| rng.next() as u8).collect();
+    let period: Vec<u8> = (0..4099).map(|_| rng.draw() as u8).collect();
     let mut bytes = period.repeat(len.div_ceil(period.len()));
     bytes.truncate(len);
     bytes

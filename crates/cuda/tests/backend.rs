@@ -34,13 +34,10 @@ device_tests! {
     }
 
     fn an_upload_that_is_the_first_call_after_a_foreign_switch_or_on_a_new_thread_is_ordered(rig) {
-        unsafe extern "C" fn pause(_: *mut std::ffi::c_void) {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
         let Some(other) = Rig::second() else { return };
         let (data, add) = (rig.upload(&[0; 4]), rig.kernel("add"));
         for (switch, value) in [(false, 10), (true, 20)] {
-            rig.gpu.launch_host(rig.stream, pause, std::ptr::null_mut()).unwrap();
+            rig.pause(rig.stream, 100);
             rig.launch(rig.stream, add, data, 1);
             let upload = || {
                 if switch {

@@ -1,4 +1,4 @@
-//! The seeded choices of the delaying scheduler.
+//! The seeded choices of the delaying scheduler. The conformance suite includes this file too.
 
 /// SplitMix64.
 pub(crate) struct Rng(pub u64);

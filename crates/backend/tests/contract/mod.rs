@@ -86,9 +86,6 @@ device_tests! {
     }
 
     fn the_first_calls_after_a_foreign_switch_or_on_a_new_thread_are_ordered(rig) {
-        unsafe extern "C" fn pause(_: *mut c_void) {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
         let Some(other) = Rig::second() else { return };
         let (data, [add, scale]) = (rig.upload(&[1; 4]), ["add", "scale"].map(|name| rig.kernel(name)));
         let (slow, event) = (rig.gpu.create_stream(Priority::Normal).unwrap(), rig.gpu.create_event(false).unwrap());
@@ -102,7 +99,7 @@ device_tests! {
             assert!(!switch || crate::current() == other.gpu.context());
         };
         for (switch, expected) in [(false, 30), (true, 320)] {
-            rig.gpu.launch_host(slow, pause, std::ptr::null_mut()).unwrap();
+            rig.pause(slow, 100);
             rig.launch(slow, add, data, 2);
             std::thread::scope(|scope| _ = scope.spawn(|| finish(switch)));
             assert_eq!(rig.download::<[i32; 4]>(data), [expected; 4]);
@@ -209,15 +206,12 @@ device_tests! {
         unsafe extern "C" fn bump(counter: *mut c_void) {
             (*counter.cast::<AtomicUsize>()).fetch_add(1, Ordering::SeqCst);
         }
-        unsafe extern "C" fn pause(_: *mut c_void) {
-            std::thread::sleep(std::time::Duration::from_millis(200));
-        }
         let calls = [0, 0].map(AtomicUsize::new);
         let [first, second] = calls.each_ref().map(|counter| {
             let counter = std::ptr::from_ref(counter).cast_mut().cast();
             rig.capture(|stream| rig.gpu.launch_host(stream, bump, counter).unwrap()).unwrap()
         });
-        rig.gpu.launch_host(rig.stream, pause, std::ptr::null_mut()).unwrap();
+        rig.pause(rig.stream, 200);
         let mut exec = rig.replay(first, 1);
         if !rig.gpu.update_exec(exec, second).unwrap() {
             exec = rig.gpu.instantiate(second, true).unwrap();

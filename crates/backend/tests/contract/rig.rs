@@ -97,6 +97,14 @@ impl Rig {
         (pinned as *const T).read()
     }
 
+    /// Holds a stream up with a host function.
+    pub unsafe fn pause(&self, stream: RawStream, milliseconds: usize) {
+        unsafe extern "C" fn sleep(milliseconds: *mut std::ffi::c_void) {
+            std::thread::sleep(std::time::Duration::from_millis(milliseconds.addr() as u64));
+        }
+        self.gpu.launch_host(stream, sleep, std::ptr::without_provenance_mut(milliseconds)).unwrap();
+    }
+
     /// Captures on a new stream.
     pub unsafe fn capture(&self, work: impl FnOnce(RawStream)) -> Result<RawGraph> {
         let stream = self.gpu.create_stream(Priority::High).unwrap();
