@@ -98,7 +98,17 @@ impl Queue {
     }
 
     pub(super) fn oldest_incomplete_event(&self) -> Option<Arc<RecordedEvent>> {
-        self.events.lock().iter().find(|event| !self.is_known_complete(event.submission)).cloned()
+        let events = self.events.lock();
+        events.get(events.partition_point(|event| self.is_known_complete(event.submission))).cloned()
+    }
+
+    /// Queries the events up to a submission from the oldest on, until one is not complete.
+    pub(super) fn query_events_through(&self, id: SubmissionId) -> Result<()> {
+        while let Some(event) = self.oldest_incomplete_event()
+            && event.submission.seq() <= id.seq()
+            && self.query_event(&event)?
+        {}
+        Ok(())
     }
 
     /// Asks the driver whether an event of this queue is complete.

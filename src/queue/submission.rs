@@ -18,6 +18,8 @@ pub(crate) struct Submission<'a> {
     pub records_event: bool,
     /// The submission uses new memory that another queue has used. See [`PipelinePredictor`](super::PipelinePredictor).
     pub takes_new_memory: bool,
+    /// After its own event, the submission asks the driver which earlier events are complete.
+    queries_events: bool,
     /// The submission's command goes to the backlog, which may hold earlier ones.
     is_deferred: bool,
     queue: &'a Queue,
@@ -39,6 +41,7 @@ impl<'a> Submission<'a> {
             id: SubmissionId::new(queue.id, state.tracked),
             records_event: queue.foreign,
             takes_new_memory: false,
+            queries_events: false,
             is_deferred,
             queue,
             dependencies: VectorClock::default(),
@@ -79,6 +82,12 @@ impl<'a> Submission<'a> {
         if self.queue.predictor.wants_event(self.id.seq()) {
             self.records_event = true;
         }
+    }
+
+    /// Has the queue learn which of its earlier submissions are complete, and leave an event for the next time.
+    pub fn ask_for_progress(&mut self) {
+        self.records_event = true;
+        self.queries_events = true;
     }
 
     /// Makes the driver's stream wait for the dependencies.
@@ -146,6 +155,10 @@ impl<'a> Submission<'a> {
             && let Err(error) = self.queue.synchronize_through(self.id)
         {
             self.queue.driver.mark_lost(&error);
+        }
+        if self.queries_events {
+            // A failure is left to the next wait.
+            _ = self.queue.query_events_through(SubmissionId::new(self.queue.id, self.id.seq() - 1));
         }
     }
 }

@@ -18,14 +18,15 @@ pub(super) struct Compaction {
 }
 
 impl Compaction {
-    /// Counts an update of `map`. If a batch is due, calls [`RangeMap::compact_range`] on the batch.
+    /// Counts an update of `map`. If a batch is due, calls [`RangeMap::compact_range`] on the batch. Returns true after a
+    /// batch that has left more than another batch of spans.
     #[inline]
     pub fn advance<V: Clone + Default + PartialEq>(
         &mut self,
         map: &mut RangeMap<V>,
         change: impl FnMut(&mut V),
         try_merge: impl FnMut(&mut V, &V) -> bool,
-    ) {
+    ) -> bool {
         if map.len() <= MAX_EXACT_SPANS {
             *self = Self::default();
         } else if self.updates_until_batch > 0 {
@@ -34,7 +35,9 @@ impl Compaction {
             self.updates_until_batch = UPDATES_PER_BATCH;
             let batch = self.take_batch(map);
             map.compact_range(&batch, change, try_merge);
+            return map.len() > BATCH_SPANS;
         }
+        false
     }
 
     #[cold]

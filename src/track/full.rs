@@ -49,14 +49,15 @@ impl FullHistory {
 
     /// Changes the last accesses of every part of `range`, and keeps the number of parts from growing without need.
     ///
-    /// Both kinds of merge below can make a later wait longer, and never drop a wait.
+    /// Both kinds of merge below can make a later wait longer, and never drop a wait. Returns true, now and then, while
+    /// many parts remain that only news of complete work could remove.
     #[inline]
     pub fn update_last(
         &mut self,
         range: &Range<u64>,
         queues: &QueueTable,
         mut change: impl FnMut(&mut LastSubmissions),
-    ) {
+    ) -> bool {
         let mut parts = 0;
         self.last.update(range, |last| {
             parts += 1;
@@ -77,7 +78,7 @@ impl FullHistory {
             }
             is_same
         };
-        self.last_compaction.advance(&mut self.last, forget_complete, merge_same_queues);
+        self.last_compaction.advance(&mut self.last, forget_complete, merge_same_queues)
     }
 
     /// Makes one span of all of `range`.

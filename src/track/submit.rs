@@ -180,13 +180,16 @@ impl TrackerState {
         let history = access.history.expand(&mut self.token);
         let writes = access.access.writes();
         let mut waits = false;
-        history.update_last(&access.range, queues, |last| {
+        let has_many_parts = history.update_last(&access.range, queues, |last| {
             debug_assert!(last.is_before(submission.id), "a queue's accesses are tracked in order");
             for &hazard in last.hazards(writes) {
                 waits |= submission.add_dependency(hazard);
             }
             last.add(submission.id, writes);
         });
+        if has_many_parts {
+            submission.ask_for_progress();
+        }
         for slot in self.graphs.conflicting(history, &access.range, writes).iter() {
             if let Some(last_replay) = self.graphs.add_conflict(slot, submission.id) {
                 waits |= submission.add_dependency(last_replay);

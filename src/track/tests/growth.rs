@@ -44,6 +44,21 @@ fn views_on_two_queues_take_linear_steps_in_any_order() {
 }
 
 #[test]
+fn views_whose_work_is_complete_are_forgotten_with_no_wait_on_the_host() {
+    const COUNT: u64 = 20 * SMALL;
+    for order in ORDERS {
+        let fixture = TrackerFixture::over(Mock::new(0, true), COUNT);
+        for step in 0..COUNT {
+            write_element(&fixture, order(step, COUNT));
+        }
+        let spans = fixture.histories[0].expand(&mut fixture.tracker.state.lock().token).last.len();
+        assert!(spans < 2 * SMALL as usize, "{spans} spans are left");
+        let events = fixture.calls.lock().iter().filter(|&&call| call == "record_event").count();
+        assert!(events < COUNT as usize / 50, "{events} events were recorded");
+    }
+}
+
+#[test]
 fn whole_reads_between_writes_of_views_take_linear_steps() {
     for order in ORDERS {
         assert_linear(SMALL, |fixture, count| {

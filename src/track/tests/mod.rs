@@ -1,4 +1,4 @@
-//! Tests of whole submissions, on queues whose driver runs nothing and never reports work as complete.
+//! Tests of whole submissions, on queues whose driver runs nothing. Unless a test says so, it never reports work as complete.
 
 mod growth;
 #[allow(dead_code)]
@@ -64,10 +64,14 @@ struct TrackerFixture {
 
 impl TrackerFixture {
     fn new(buffer_len: u64) -> Self {
+        Self::over(Mock::new(0, false), buffer_len)
+    }
+
+    fn over(mock: Mock, buffer_len: u64) -> Self {
         let tracker = Tracker::new();
         let calls = Arc::<Mutex<Vec<_>>>::default();
         let log = calls.clone();
-        let backend = Intercept::wrap(Arc::new(Mock::new(0, false)), move |name, phase| {
+        let backend = Intercept::wrap(Arc::new(mock), move |name, phase| {
             if phase == Phase::Before {
                 log.lock().push(name);
             }
