@@ -23,7 +23,9 @@ use crate::driver::Driver;
 use crate::driver::gate::PauseGuard;
 use crate::driver::thread;
 use crate::lock::{Mutex, rank};
-use crate::memory::{AddressMap, Allocator, ByteSize, Imports, IntervalTree, MemoryStats, SegmentKind};
+use crate::memory::{
+    AddressMap, Allocator, ByteSize, Imports, IntervalTree, MappedResource, MemoryStats, SegmentKind,
+};
 use crate::queue::SubmissionId;
 use crate::runtime::Runtime;
 use crate::track::Tracker;
@@ -59,7 +61,7 @@ pub(crate) struct DeviceState {
     pub deferral: DeferralOwner,
     pub imports: Imports,
     /// The ranges that other libraries hold through DLPack.
-    pub exports: Mutex<IntervalTree<()>>,
+    pub exports: Mutex<IntervalTree<MappedResource>>,
     pub addresses: AddressMap,
     pub comms: CommRegistry,
     /// The runtime's own modules, while a communicator keeps the modules loaded.

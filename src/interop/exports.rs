@@ -9,18 +9,19 @@ use std::sync::Arc;
 use twinlane_backend::{Result, bail};
 
 use crate::device::Device;
-use crate::memory::{IntervalKey, Region, Resource};
+use crate::memory::{IntervalKey, MappedResource, Region, Resource};
 
 /// The resource that `range` was exported from, and the range's offset in that resource.
 pub(super) fn find_export(device: &Device, range: &Range<u64>) -> Result<Option<(Arc<Resource>, u64)>> {
     let exports = device.0.exports.lock();
-    let end_of_export = exports.longest_from(range.start).map(|(export, ())| export.end);
-    let next_export = exports.next_start_after(range.start);
-    drop(exports);
-    if end_of_export.is_some_and(|end| range.end <= end) {
-        return Ok(device.0.addresses.find(range.start).map(|found| (found.resource, found.offset)));
+    let longest = exports.longest_from(range.start);
+    if let Some((export, exported)) = longest
+        && range.end <= export.end
+    {
+        let offset = range.start - exported.base;
+        return Ok(exported.resource.upgrade().map(|resource| (resource, offset)));
     }
-    if end_of_export.is_some() || next_export.is_some_and(|start| start < range.end) {
+    if longest.is_some() || exports.next_start_after(range.start).is_some_and(|start| start < range.end) {
         bail!(
             InvalidArgument,
             "the memory at {:#x}..{:#x} reaches past the end of a buffer that Twinlane exported; export all of it",
@@ -47,7 +48,8 @@ impl Export {
         let mut key = None;
         // An import of imported memory needs no entry, because all imports share one history.
         if bytes > 0 && !memory.is_imported() {
-            key = Some(memory.device.0.exports.lock().insert(address..address + bytes as u64, ()));
+            let exported = MappedResource { resource: Arc::downgrade(memory), base: address - offset };
+            key = Some(memory.device.0.exports.lock().insert(address..address + bytes as u64, exported));
         }
         Self { memory: memory.clone(), offset, bytes, key }
     }

@@ -1,10 +1,12 @@
 //! Address ranges that may overlap, with insertion, removal and queries in logarithmic time.
 //!
 //! The tree is a treap: a search tree by key, and a heap by a hash of the key, which keeps the tree balanced whatever
-//! the order of insertion. Each node also has the greatest end in its subtree.
+//! the order of insertion. Each node also has the greatest end in each of its subtrees, so that an operation reads only the
+//! nodes on its own path.
 
 use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::take;
 use std::ops::Range;
 
 /// Names one range in an [`IntervalTree`].
@@ -16,36 +18,46 @@ pub(crate) struct IntervalKey {
     serial: u64,
 }
 
-type Subtree<V> = Option<Box<IntervalNode<V>>>;
-
 struct IntervalNode<V> {
     key: IntervalKey,
     value: V,
     priority: u64,
-    /// The greatest `end` of this node and its descendants.
-    max_end: u64,
     lower: Subtree<V>,
     higher: Subtree<V>,
 }
 
-impl<V> IntervalNode<V> {
-    fn update_max_end(&mut self) {
-        self.max_end = self.key.end.max(max_end(&self.lower)).max(max_end(&self.higher));
+struct Subtree<V> {
+    root: Option<Box<IntervalNode<V>>>,
+    /// The greatest `end` of the subtree's ranges, or zero.
+    max_end: u64,
+}
+
+impl<V> Default for Subtree<V> {
+    fn default() -> Self {
+        Self { root: None, max_end: 0 }
     }
 }
 
-fn max_end<V>(tree: &Subtree<V>) -> u64 {
-    tree.as_ref().map_or(0, |node| node.max_end)
+impl<V> Subtree<V> {
+    fn of(root: Box<IntervalNode<V>>) -> Self {
+        Self { max_end: root.max_end(), root: Some(root) }
+    }
+}
+
+impl<V> IntervalNode<V> {
+    fn max_end(&self) -> u64 {
+        self.key.end.max(self.lower.max_end).max(self.higher.max_end)
+    }
 }
 
 pub(crate) struct IntervalTree<V> {
-    root: Subtree<V>,
+    tree: Subtree<V>,
     next_serial: u64,
 }
 
 impl<V> Default for IntervalTree<V> {
     fn default() -> Self {
-        Self { root: None, next_serial: 0 }
+        Self { tree: Subtree::default(), next_serial: 0 }
     }
 }
 
@@ -58,14 +70,15 @@ impl<V> IntervalTree<V> {
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
         let priority = hasher.finish();
-        let node = IntervalNode { key, value, priority, max_end: key.end, lower: None, higher: None };
-        insert(&mut self.root, Box::new(node));
+        let node =
+            IntervalNode { key, value, priority, lower: Subtree::default(), higher: Subtree::default() };
+        insert(&mut self.tree, Box::new(node));
         key
     }
 
     /// Does nothing if the range has already been removed.
     pub fn remove(&mut self, key: IntervalKey) {
-        remove(&mut self.root, key);
+        remove(&mut self.tree, key);
     }
 
     /// Of the ranges that contain `address`, one that ends last.
@@ -73,13 +86,15 @@ impl<V> IntervalTree<V> {
         // The ranges that start at or before `address` are some nodes on one path, with their lower subtrees.
         let mut best = None;
         let mut best_end = address;
-        let mut next = &self.root;
-        while let Some(node) = next {
+        let mut next = &self.tree;
+        while let Some(node) = &next.root
+            && next.max_end > best_end
+        {
             if node.key.start > address {
                 next = &node.lower;
                 continue;
             }
-            let end = node.key.end.max(max_end(&node.lower));
+            let end = node.key.end.max(node.lower.max_end);
             if end > best_end {
                 best = Some(node);
                 best_end = end;
@@ -88,7 +103,7 @@ impl<V> IntervalTree<V> {
         }
         let mut node = best?;
         while node.key.end != best_end {
-            node = if max_end(&node.lower) == best_end { &node.lower } else { &node.higher }.as_ref()?;
+            node = if node.lower.max_end == best_end { &node.lower } else { &node.higher }.root.as_ref()?;
         }
         Some((node.key, &node.value))
     }
@@ -96,8 +111,8 @@ impl<V> IntervalTree<V> {
     /// The lowest start of a range that is above `address`.
     pub fn next_start_after(&self, address: u64) -> Option<u64> {
         let mut lowest = None;
-        let mut next = &self.root;
-        while let Some(node) = next {
+        let mut next = &self.tree;
+        while let Some(node) = &next.root {
             if node.key.start > address {
                 lowest = Some(node.key.start);
                 next = &node.lower;
@@ -110,64 +125,58 @@ impl<V> IntervalTree<V> {
 }
 
 fn insert<V>(tree: &mut Subtree<V>, mut new: Box<IntervalNode<V>>) {
-    match tree {
+    match &mut tree.root {
         Some(node) if node.priority >= new.priority => {
-            node.max_end = node.max_end.max(new.key.end);
+            tree.max_end = tree.max_end.max(new.key.end);
             let child = if new.key < node.key { &mut node.lower } else { &mut node.higher };
             insert(child, new);
         }
         _ => {
-            (new.lower, new.higher) = split(tree.take(), new.key);
-            new.update_max_end();
-            *tree = Some(new);
+            (new.lower, new.higher) = split(take(tree), new.key);
+            *tree = Subtree::of(new);
         }
     }
 }
 
 fn remove<V>(tree: &mut Subtree<V>, key: IntervalKey) {
-    let Some(node) = tree else { return };
+    let Some(node) = &mut tree.root else { return };
     match key.cmp(&node.key) {
         Ordering::Less => remove(&mut node.lower, key),
         Ordering::Greater => remove(&mut node.higher, key),
         Ordering::Equal => {
-            *tree = join(node.lower.take(), node.higher.take());
+            *tree = join(take(&mut node.lower), take(&mut node.higher));
             return;
         }
     }
-    node.update_max_end();
+    tree.max_end = node.max_end();
 }
 
 /// Returns the nodes below `key`, and the rest.
 fn split<V>(tree: Subtree<V>, key: IntervalKey) -> (Subtree<V>, Subtree<V>) {
-    let Some(mut node) = tree else { return (None, None) };
+    let Some(mut node) = tree.root else { return Default::default() };
     if node.key < key {
-        let (lower, higher) = split(node.higher.take(), key);
+        let (lower, higher) = split(take(&mut node.higher), key);
         node.higher = lower;
-        node.update_max_end();
-        (Some(node), higher)
+        (Subtree::of(node), higher)
     } else {
-        let (lower, higher) = split(node.lower.take(), key);
+        let (lower, higher) = split(take(&mut node.lower), key);
         node.lower = higher;
-        node.update_max_end();
-        (lower, Some(node))
+        (lower, Subtree::of(node))
     }
 }
 
 /// Every key in `lower` is below every key in `higher`.
-fn join<V>(lower: Subtree<V>, higher: Subtree<V>) -> Subtree<V> {
-    let mut root = match (lower, higher) {
-        (None, only) | (only, None) => return only,
-        (Some(mut lower), Some(higher)) if lower.priority >= higher.priority => {
-            lower.higher = join(lower.higher.take(), Some(higher));
-            lower
-        }
-        (lower, Some(mut higher)) => {
-            higher.lower = join(lower, higher.lower.take());
-            higher
-        }
-    };
-    root.update_max_end();
-    Some(root)
+fn join<V>(mut lower: Subtree<V>, mut higher: Subtree<V>) -> Subtree<V> {
+    let max_end = lower.max_end.max(higher.max_end);
+    let Some(lower_root) = &mut lower.root else { return higher };
+    let Some(higher_root) = &mut higher.root else { return lower };
+    if lower_root.priority >= higher_root.priority {
+        lower_root.higher = join(take(&mut lower_root.higher), higher);
+        Subtree { max_end, ..lower }
+    } else {
+        higher_root.lower = join(lower, take(&mut higher_root.lower));
+        Subtree { max_end, ..higher }
+    }
 }
 
 #[cfg(all(test, not(twinlane_loom)))]
@@ -178,7 +187,7 @@ mod tests {
 
     /// Each operation follows at most two paths from the root, so the height bounds its steps.
     fn height<V>(tree: &Subtree<V>) -> usize {
-        tree.as_ref().map_or(0, |node| 1 + height(&node.lower).max(height(&node.higher)))
+        tree.root.as_ref().map_or(0, |node| 1 + height(&node.lower).max(height(&node.higher)))
     }
 
     #[test]
@@ -189,11 +198,11 @@ mod tests {
         for range_of in orders {
             let mut tree = IntervalTree::default();
             let keys: Vec<_> = (0..COUNT).map(|n| tree.insert(range_of(n), ())).collect();
-            assert!(height(&tree.root) <= 4 * 14);
+            assert!(height(&tree.tree) <= 4 * 14);
             for &key in keys.iter().step_by(2) {
                 tree.remove(key);
             }
-            assert!(height(&tree.root) <= 4 * 13);
+            assert!(height(&tree.tree) <= 4 * 13);
         }
     }
 

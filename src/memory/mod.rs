@@ -37,7 +37,7 @@ mod state;
 mod state_lock;
 mod stats;
 
-pub(crate) use address_map::{AddressMap, ResourceOffset};
+pub(crate) use address_map::{AddressMap, MappedResource, ResourceOffset};
 pub(crate) use allocator::{Allocator, Requester};
 #[cfg(all(test, twinlane_loom))]
 pub(crate) use blocks::BlockId;

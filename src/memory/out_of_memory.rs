@@ -92,7 +92,7 @@ struct Notification {
 }
 
 // `Some` while the thread is inside `postpone_oom_observers`.
-thread_local!(static DEFERRED: RefCell<Option<Vec<Notification>>> = const { RefCell::new(None) });
+thread_local!(static POSTPONED: RefCell<Option<Vec<Notification>>> = const { RefCell::new(None) });
 thread_local!(static IN_OBSERVER: Cell<bool> = const { Cell::new(false) });
 
 /// Calls the observer now, or at the end of [`postpone_oom_observers`]. An observer is not told of its own failures.
@@ -106,8 +106,8 @@ fn notify(notification: Notification) {
     if IN_OBSERVER.get() {
         return;
     }
-    if DEFERRED.try_with(|deferred| deferred.borrow().is_some()) == Ok(true) {
-        DEFERRED.with_borrow_mut(|deferred| deferred.get_or_insert_default().push(notification));
+    if POSTPONED.try_with(|postponed| postponed.borrow().is_some()) == Ok(true) {
+        POSTPONED.with_borrow_mut(|postponed| postponed.get_or_insert_default().push(notification));
         return;
     }
     assert_observer_may_run();
@@ -119,23 +119,23 @@ fn notify(notification: Notification) {
 /// Runs `work`, which takes a lock that an observer may need, and only then calls the observers.
 #[inline]
 pub(crate) fn postpone_oom_observers<R>(work: impl FnOnce() -> R) -> R {
-    struct DeferralScope {
+    struct PostponingScope {
         /// The list of an enclosing `postpone_oom_observers`.
         outer: Option<Vec<Notification>>,
     }
-    impl Drop for DeferralScope {
+    impl Drop for PostponingScope {
         fn drop(&mut self) {
-            for notification in replace_deferred(self.outer.take()).unwrap_or_default() {
+            for notification in replace_postponed(self.outer.take()).unwrap_or_default() {
                 notify(notification);
             }
         }
     }
-    let _scope = DeferralScope { outer: replace_deferred(Some(Vec::new())) };
+    let _scope = PostponingScope { outer: replace_postponed(Some(Vec::new())) };
     work()
 }
 
 /// Does nothing once the thread's locals have been destroyed.
 #[inline]
-fn replace_deferred(list: Option<Vec<Notification>>) -> Option<Vec<Notification>> {
-    DEFERRED.try_with(|deferred| deferred.replace(list)).ok()?
+fn replace_postponed(list: Option<Vec<Notification>>) -> Option<Vec<Notification>> {
+    POSTPONED.try_with(|postponed| postponed.replace(list)).ok()?
 }

@@ -69,7 +69,7 @@ impl Backend for NullBackend {
     }
 
     fn create_stream(&self, _: Priority) -> Result<RawStream> {
-        Ok(RawStream(self.next()))
+        Ok(RawStream(self.next() + 16))
     }
 
     unsafe fn capture_tail(&self, _: RawStream, nodes: &mut Vec<RawNode>) -> Result<()> {

@@ -59,10 +59,11 @@ impl AddressMapState {
     }
 }
 
-struct MappedResource {
-    resource: Weak<Resource>,
+/// The resource that a range of addresses belongs to.
+pub(crate) struct MappedResource {
+    pub resource: Weak<Resource>,
     /// The address at the resource's offset zero.
-    base: Address,
+    pub base: Address,
 }
 
 impl AddressMap {
@@ -84,9 +85,8 @@ impl AddressMap {
 
     fn insert(&self, resource: &Arc<Resource>, base: Address, range: Range<u64>) {
         let state = &mut *self.0.lock();
-        let is_present = state.ranges.longest_from(range.start).is_some_and(|(key, mapped)| {
-            range.end <= key.end && mapped.resource.as_ptr() == Arc::as_ptr(resource)
-        });
+        let covers = |key: &IntervalKey| key.start <= range.start && range.end <= key.end;
+        let is_present = resource.address_map_id().is_some_and(|id| state.keys_of(id).iter().any(covers));
         if !is_present {
             let key = state.ranges.insert(range, MappedResource { resource: Arc::downgrade(resource), base });
             let id = resource.address_map_id().unwrap_or_else(|| state.new_id());
