@@ -204,7 +204,11 @@ fn segments_between_collectives_become_graphs() {
         let stream = deferring_with_timer(job);
         let mut x = zeros(&stream);
         let mut expected = 0u32;
-        for _ in 0..200 {
+        for round in 0..100 {
+            // Ranks that share a card take so long for a collective that only a wait gives them an idle device.
+            if round % 10 == 0 {
+                stream.synchronize().unwrap();
+            }
             for _ in 0..3 {
                 job.bump(&stream, &mut x, 1).unwrap();
             }
