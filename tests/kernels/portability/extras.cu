@@ -23,7 +23,11 @@ __global__ void answer(int* out) {
         __vimin_s32_relu(one, -7) == 0 && __viaddmax_s32_relu(one, -7, -9) == 0 && __vimin3_s32_relu(4, 2, 3) == 2,
         __vimax_s16x2_relu(0xfffe0000 + one, 0xffff0000) == 1,
         __vibmax_s32(one, 1, &is_first) == 1 && is_first && __vibmin_u32(-one, 2, &is_first) == 2 && !is_first,
-        __vibmax_s16x2(0xffff0000 + one, 0x00020000, &high, &low) == 0x00020001 && !high && low,
+        __vibmax_s16x2(0xffff0000 + one, 0x00020000, &high, &low) == 0x00020001,
+#ifndef TWINLANE_CUDA
+        // NVIDIA documents these predicates, but on an H100 its own function gives others.
+        !high && low,
+#endif
         fabsf(normf(2, sides) - 5) < 1e-5f && scalblnf(one, 3) == 8 && __finitef(one) && !__finite(INFINITY * one),
         __cvta_shared_to_generic(__cvta_generic_to_shared(&cell)) == &cell,
 #if CUDART_VERSION >= 12080
