@@ -151,6 +151,22 @@ fn part_of_a_macros_expansion_keeps_its_meaning(tool: Tool) {
     assert_eq!(listing(&tool.build(source, CompileOptions::new())), ["k(int*)"]);
 }
 
+fn a_member_may_have_the_name_of_its_type(tool: Tool) {
+    let source = "struct Size { int n; };
+        namespace ops {
+        template <int N> struct Sync { int phase[N]; };
+        struct Base { __device__ Base(int) {} };
+        template <int N> struct Reducer : Base {
+            using Base::Base;
+            using Sync = Sync<N>;
+            Sync sync;
+            Size Size;
+        };
+        }
+        __global__ void k(int* y) { *y = sizeof(ops::Reducer<2>(1).Size); }";
+    assert_eq!(listing(&tool.build(source, CompileOptions::new())), ["k(int*)"]);
+}
+
 fn a_host_compilers_symbols_name_instances(tool: Tool) {
     let source = "
         enum class Mode : char { Sum, Product };
@@ -194,5 +210,6 @@ for_every_compiler!(
     errors_in_device_code_are_reported_beside_host_code,
     a_condition_on_the_compilers_own_macros_takes_the_compilers_branch,
     part_of_a_macros_expansion_keeps_its_meaning,
+    a_member_may_have_the_name_of_its_type,
     a_host_compilers_symbols_name_instances
 );

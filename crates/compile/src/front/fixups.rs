@@ -30,6 +30,9 @@ impl Analysis {
                     _ => {}
                 }
             }
+            if backend == BackendKind::Sim && declaration.parent.is_some() {
+                self.qualify_hidden_type(declaration, &mut edits);
+            }
             // nvcc can let device code call the host's `constexpr` functions, and NVRTC has no host functions.
             if let Some(host) = declaration.specifiers.host.filter(|_| !declaration.is_marked()) {
                 edits.insert(host, String::new());
@@ -60,6 +63,29 @@ impl Analysis {
         let is_member = matches!(before, [">", ":", ":"] | [_, "-", ">"] | [_, _, "."]) && before[1] != ".";
         if is_member && self.text(name + 1) == "<" && !matches!(self.text(name + 2), "<" | "=") {
             edits.insert(name, format!("template {}", self.text(name)));
+        }
+    }
+
+    /// Turns the member `using Sync = Sync<N>` into `using Sync = ::ops::Sync<N>`. g++ refuses a member that hides a
+    /// name which the member itself uses.
+    fn qualify_hidden_type(&self, member: &Declaration, edits: &mut Edits) {
+        let (Kind::Alias | Kind::Variable, &[name]) = (member.kind, &member.names[..]) else { return };
+        let end = if member.kind == Kind::Alias { member.tokens.end } else { name };
+        let is_use = |&at: &usize| {
+            let is_qualified_or_qualifier = self.text(at - 1) == ":" || self.text(at + 1) == ":";
+            at != name && self.text(at) == self.text(name) && !is_qualified_or_qualifier
+        };
+        let is_hidden_type = |outer: &&Declaration| {
+            outer.parent.is_none()
+                && matches!(outer.kind, Kind::Type | Kind::Alias)
+                && member.namespace.starts_with(&*outer.namespace)
+                && self.names(outer).any(|other| other == self.text(name))
+        };
+        for at in (member.tokens.start..end).filter(is_use) {
+            let hidden = self.declarations.iter().filter(is_hidden_type);
+            if let Some(nearest) = hidden.max_by_key(|outer| outer.namespace.len()) {
+                edits.insert(at, format!(" ::{}{}", nearest.namespace, self.text(at)));
+            }
         }
     }
 
