@@ -57,10 +57,14 @@ fn missing_header(log: &str) -> Option<&Path> {
 }
 
 /// The loader runs constructors under a lock that new threads need, so a constructor that waited for a device would hang.
+/// With `noexcept`, the C++ library reports an exception that the program does not catch, and none reaches Rust.
 const CONSTRUCT: &str = r#"extern "C" {
 extern void (*__start_twinlane_constructors[])() __attribute__((weak)), (*__stop_twinlane_constructors[])() __attribute__((weak));
-void twinlane_construct() {
+void twinlane_construct() noexcept {
     for (auto next = __start_twinlane_constructors; next != __stop_twinlane_constructors; ++next) (*next)();
+}
+int twinlane_call_main(int (*main)(int, char**, char**), int argc, char** argv, char** environment) noexcept {
+    return main(argc, argv, environment);
 }
 }
 "#;

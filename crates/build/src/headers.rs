@@ -18,23 +18,31 @@ macro_rules! texts {
 }
 
 const HOST_TEXTS: &[(&str, &str)] = texts! {
-    "builtins" "cub" "cublas" "driver" "entry_points" "errors" "language" "nvtx" "prelude" "runtime" "runtime_devices"
-    "runtime_kernels" "runtime_memory" "runtime_streams" "stubs" "thrust" "types"
+    "builtins" "cub" "cublas" "curand" "driver" "entry_points" "errors" "language" "math" "nvtx" "prelude" "runtime"
+    "runtime_devices" "runtime_hints" "runtime_kernels" "runtime_memory" "runtime_streams" "runtime_volumes" "stubs"
+    "thrust" "thrust_vectors" "types"
 };
 
 /// Include names, and the host's header that each name forwards to.
 const HOST_NAMES: &[(&str, &str)] = &[
     (
         "cuda_runtime.h cuda_runtime_api.h cuda_device_runtime_api.h cuda_profiler_api.h builtin_types.h driver_types.h \
-         curand.h library_types.h twinlane/cuda/runtime.h",
+         driver_functions.h library_types.h twinlane/cuda/runtime.h",
         "runtime",
     ),
     (
-        "vector_types.h vector_functions.h device_launch_parameters.h device_types.h host_defines.h",
+        "vector_types.h vector_functions.h device_launch_parameters.h device_types.h host_defines.h host_config.h \
+         common_functions.h sm_20_atomic_functions.h sm_20_intrinsics.h sm_30_intrinsics.h sm_32_atomic_functions.h \
+         sm_32_intrinsics.h sm_35_atomic_functions.h sm_35_intrinsics.h sm_60_atomic_functions.h",
         "language",
     ),
     ("cuda.h twinlane/cuda/driver.h", "driver"),
     ("cublas_v2.h cublasLt.h", "cublas"),
+    ("curand.h", "curand"),
+    (
+        "thrust/copy.h thrust/device_vector.h thrust/fill.h thrust/generate.h thrust/host_vector.h thrust/sequence.h",
+        "thrust_vectors",
+    ),
     (
         "thrust/device_ptr.h thrust/execution_policy.h thrust/iterator/counting_iterator.h \
          thrust/iterator/transform_iterator.h thrust/scan.h thrust/sort.h",

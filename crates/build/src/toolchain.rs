@@ -101,6 +101,13 @@ impl Toolchain {
         self.compiler.to_command()
     }
 
+    /// The flag that keeps g++ 13 or clang++ from trapping where a function lacks its `return`. Older g++ needs none.
+    pub fn flag_for_missing_return(&self) -> Option<&'static str> {
+        let is_known =
+            |flag: &&str| run(self.bare().args([flag, "-fsyntax-only", "-xc++", "-"]), flag).is_ok();
+        ["-fno-strict-return", "-fno-unreachable-traps"].into_iter().find(is_known)
+    }
+
     /// The compiler with the user's options, for a source in `language`, as `-x` names it.
     pub fn for_language(&self, language: &str) -> Command {
         let mut command = self.bare();

@@ -115,7 +115,8 @@ impl Unit<'_> {
         let warnings = run(&mut command, self.file)?.warnings;
         // Old programs have functions that lack their `return`. Those work under nvcc, which does not optimize host code.
         if warnings.contains("[-Wreturn-type]") {
-            run(command.arg("-O0"), self.file)?;
+            command.arg("-O0").args(self.toolchain.flag_for_missing_return());
+            run(&mut command, self.file)?;
         }
         Ok(warnings)
     }

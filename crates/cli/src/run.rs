@@ -30,6 +30,7 @@ pub struct Arguments {
 }
 
 type Main = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) -> c_int;
+type CallMain = unsafe extern "C" fn(Main, c_int, *mut *mut c_char, *mut *mut c_char) -> c_int;
 
 /// Builds the program, loads it into this process and runs it. Returns only if the program cannot be started.
 pub fn run(arguments: &Arguments) -> Result<String> {
@@ -62,7 +63,9 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     // SAFETY: as for loading it.
     unsafe { library.get::<unsafe extern "C" fn()>("twinlane_construct")?() };
     // SAFETY: as for loading it.
-    let mut status = unsafe { main(argc, argv.as_mut_ptr(), environment) };
+    let mut status = unsafe {
+        library.get::<CallMain>("twinlane_call_main")?(*main, argc, argv.as_mut_ptr(), environment)
+    };
     // Kernels that are still running may have something to print.
     if let Err(error) = runtime::synchronize_all() {
         let _ = writeln!(io::stderr(), "twinlane: {error}");

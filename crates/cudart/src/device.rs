@@ -1,9 +1,16 @@
 //! Devices and their properties.
 
+use twinlane::BackendKind;
+
 use crate::allocation;
 use crate::context::Context;
 use crate::error::{Code, Out, Outcome, store};
 use crate::file::FileTable;
+
+/// The values of `cudaLimit`.
+const STACK: i32 = 0;
+const PRINTF_BUFFER: i32 = 1;
+const HEAP: i32 = 2;
 
 /// The first fields of `cudaDeviceProp`.
 #[repr(C)]
@@ -97,6 +104,23 @@ pub fn get(ordinal: Out<'_, i32>) -> Outcome {
 pub fn set(ordinal: i32) -> Outcome {
     Context::swap_current(Some(Context::numbered(ordinal)?));
     Ok(())
+}
+
+/// A GPU has the limits that CUDA starts with. The simulator's kernels use the host's `malloc` and `printf`.
+pub fn limit(bytes: Out<'_, usize>, limit: i32) -> Outcome {
+    let device = &Context::current()?.device;
+    let is_simulated = device.backend() == BackendKind::Sim;
+    let present = match limit {
+        STACK if is_simulated => 512 << 10,
+        PRINTF_BUFFER | HEAP if is_simulated => device.properties().total_memory,
+        STACK => 1 << 10,
+        PRINTF_BUFFER => 1 << 20,
+        HEAP => 8 << 20,
+        _ => {
+            return Code::UNSUPPORTED_LIMIT.fail(format!("Twinlane does not know the size of limit {limit}"));
+        }
+    };
+    store(bytes, present)
 }
 
 pub fn synchronize() -> Outcome {

@@ -12,6 +12,7 @@ use crate::file::{self, FileTable, KernelEntry};
 use crate::handles::Handle;
 use crate::launch::{self, Attributes, Shape, SharedMemoryOf};
 use crate::product::{self, Product};
+use crate::random::{self, RandomFill};
 use crate::stream::{self, HostFunction};
 use crate::{event, graph};
 
@@ -69,6 +70,7 @@ entry_points! {
     get_device(ordinal: Out<'_, i32>) => device::get;
     set_device(ordinal: i32) => device::set;
     device_properties(properties: Out<'_, DeviceProperties>, ordinal: i32, file: &FileTable) => device::properties;
+    device_limit(bytes: Out<'_, usize>, limit: i32) => device::limit;
     device_synchronize() => device::synchronize;
     device_reset() => device::reset;
 
@@ -83,6 +85,7 @@ entry_points! {
         => copy::copy;
     fill(dst: u64, pitch: usize, value: i32, rows: Rows, stream: Handle) => copy::fill;
     multiply(product: &Product, stream: Handle) => product::multiply;
+    fill_random(fill: &RandomFill, stream: Handle) => random::fill;
 
     stream_create(stream: Out<'_, Handle>, flags: u32, priority: i32) => stream::create;
     stream_destroy(stream: Handle) => stream::destroy;

@@ -36,6 +36,7 @@ impl Code {
     pub const INVALID_DEVICE: Self = Self(101);
     pub const INVALID_KERNEL_IMAGE: Self = Self(200);
     pub const NO_KERNEL_IMAGE: Self = Self(209);
+    pub const UNSUPPORTED_LIMIT: Self = Self(215);
     pub const COMPILER_NOT_FOUND: Self = Self(221);
     pub const INVALID_HANDLE: Self = Self(400);
     pub const ILLEGAL_STATE: Self = Self(401);

@@ -16,6 +16,7 @@ mod graph;
 mod handles;
 mod launch;
 mod product;
+mod random;
 mod stream;
 
 pub use self::call::{Call, call};

@@ -1,6 +1,6 @@
-//! cuBLAS's matrix products in single and double precision.
+//! cuBLAS's matrix products.
 
-use twinlane::{Buffer, Float, GemmKernels, GemmOptions, Matrix, Stream, View};
+use twinlane::{Buffer, Float, GemmKernels, GemmOptions, Matrix, Stream, View, bf16, f16};
 
 use crate::context::Context;
 use crate::error::{Code, Outcome};
@@ -17,6 +17,17 @@ struct Operand {
     is_transposed: bool,
 }
 
+/// The type of all three matrices.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+#[expect(dead_code, reason = "C++ constructs the values")]
+enum Element {
+    F32,
+    F64,
+    F16,
+    Bf16,
+}
+
 /// `c = alpha * a * b + beta * c`, where `c` has `m` rows and `n` columns, and `a` has `k` columns.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -30,7 +41,7 @@ pub struct Product {
     batch: usize,
     alpha: f64,
     beta: f64,
-    is_double: bool,
+    element: Element,
 }
 
 /// An operand's memory, and its shape as stored: a column-major matrix is stored as its row-major transpose is.
@@ -91,11 +102,10 @@ pub fn multiply(product: &Product, stream: Handle) -> Outcome {
     let product = *product;
     let target = Target::of(stream)?;
     let context = target.context;
-    target.submit(true, move |stream| {
-        if product.is_double {
-            product.queue::<f64>(context, stream)
-        } else {
-            product.queue::<f32>(context, stream)
-        }
+    target.submit(true, move |stream| match product.element {
+        Element::F32 => product.queue::<f32>(context, stream),
+        Element::F64 => product.queue::<f64>(context, stream),
+        Element::F16 => product.queue::<f16>(context, stream),
+        Element::Bf16 => product.queue::<bf16>(context, stream),
     })
 }

@@ -44,6 +44,8 @@ pub struct Declaration<'a> {
     pub head: Range<usize>,
     /// What is inside a function's parentheses.
     pub parameters: Range<usize>,
+    /// The colon before a constructor's member initializers.
+    pub member_initializers: Option<usize>,
     /// A function's body, with its braces.
     pub body: Option<Range<usize>>,
     pub is_variable: bool,
@@ -58,7 +60,7 @@ impl<'a> Declaration<'a> {
         let start = if is_lambda { mark } else { start };
         let mut parameters = None;
         let mut is_after_parameters = false;
-        let mut has_member_initializers = false;
+        let mut member_initializers = None;
         let mut has_initializer = false;
         let mut at = mark + 1;
         loop {
@@ -79,13 +81,13 @@ impl<'a> Declaration<'a> {
                 ":" if next == ":" => at += 1,
                 ":" if parameters.is_some() && before.text == ")" || before.text == "noexcept" => {
                     is_after_parameters = true;
-                    has_member_initializers = true;
+                    member_initializers = member_initializers.or(Some(at));
                 }
                 "=" if is_assignment(tokens, at) => has_initializer |= !matches!(next, "delete" | "default"),
                 "{" => {
                     let close = closing(tokens, at)?;
                     let initializes_member =
-                        has_member_initializers && (before.is_word() || before.text == ">");
+                        member_initializers.is_some() && (before.is_word() || before.text == ">");
                     if (parameters.is_some() || is_lambda) && !has_initializer && !initializes_member {
                         let parameters = parameters.unwrap_or_default();
                         let body = Some(at..close + 1);
@@ -93,6 +95,7 @@ impl<'a> Declaration<'a> {
                             tokens,
                             head: start..at,
                             parameters,
+                            member_initializers,
                             body,
                             is_variable: false,
                             is_lambda,
@@ -107,6 +110,7 @@ impl<'a> Declaration<'a> {
                         tokens,
                         head: start..at,
                         parameters,
+                        member_initializers: None,
                         body: None,
                         is_variable,
                         is_lambda,

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | A kernel | A stub with the same name and parameters, which launches the kernel |
 //! | `kernel<<<grid, block>>>(x)` | A call of the stub, while an object holds the configuration |
-//! | A function that is only `__device__` | One that aborts, unless it is `constexpr` |
+//! | A function that is only `__device__` | One that aborts, unless it is `constexpr` or empty |
 //! | A `__device__` or `__constant__` variable | A host variable, whose address names the device's |
 
 mod declaration;
@@ -171,6 +171,19 @@ impl<'a> Rewriter<'a> {
         // Host code may need a `constexpr` function's value, as in a template argument.
         if declaration.has("__host__") || declaration.has("constexpr") {
             return false;
+        }
+        // A device variable's stand-in runs its class's constructor and destructor, which CUDA requires to be empty.
+        let is_empty = body.len() == 2 && declaration.member_initializers.is_none();
+        if is_empty {
+            return false;
+        }
+        // The host lacks most intrinsics, so a constructor whose initializers may call one is only declared.
+        if let Some(colon) = declaration.member_initializers
+            && matches!(self.scopes.last(), Some(Scope::Other))
+            && self.tokens[colon..body.start].iter().any(|token| token.text.starts_with("__"))
+        {
+            self.replace(colon..body.end, ";");
+            return true;
         }
         self.replace(body.clone(), "{ ::__tl::device_only(__func__); }");
         true

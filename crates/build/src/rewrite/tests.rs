@@ -59,6 +59,7 @@ fn every_parameter_gets_passed_by_a_name() {
 fn only_the_bodies_that_host_code_cannot_need_are_removed() {
     for (source, keeps_body) in [
         ("__device__ A::A(int x) : a{x}, b(x) { body; }", false),
+        ("struct A { __device__ A(int x) : a{__popc(body)} { body; } };", false),
         ("__device__ A& operator=(const A&) { body; }", false),
         ("__device__ bool operator()(int) const { body; }", false),
         ("template <int N = 2> __device__ enable_if_t<N == 2 && (N < 3), int> f() { body; }", false),

@@ -39,6 +39,31 @@ fn the_runtime_api_behaves_as_cudas() {
 }
 
 #[test]
+fn host_code_has_math_functions_products_random_numbers_and_vectors() {
+    let folder = Folder::with(&[CHECK, ("libraries.cu", include_bytes!("programs/libraries.cu"))]);
+    let output = run(&folder, "libraries.cu").output().unwrap();
+    assert!(output.status.success() && output.stdout == b"passed\n", "{}", both_outputs(&output));
+}
+
+#[test]
+fn an_uncaught_exception_is_reported_with_its_message() {
+    let source = "#include <stdexcept>\nint main() { throw std::runtime_error(\"no input\"); }";
+    let output = run(&Folder::with(&[("throws.cu", source.as_bytes())]), "throws.cu").output().unwrap();
+    assert!(
+        !output.status.success() && both_outputs(&output).contains("no input"),
+        "{}",
+        both_outputs(&output)
+    );
+}
+
+#[test]
+fn a_function_that_lacks_its_return_still_returns() {
+    let source = "int greet() { printf(\"hello \"); }\nint main() { greet(); printf(\"again\"); }";
+    let folder = Folder::with(&[("old.cu", source.as_bytes())]);
+    assert_eq!(printed(run(&folder, "old.cu").output().unwrap()), "hello again");
+}
+
+#[test]
 fn files_in_three_languages_link_and_keep_their_own_device_variables() {
     let shared = "#include \"../common/factor.h\"
         __constant__ int own = OWN;

@@ -133,7 +133,10 @@ const HOST_ONLY: &str = "\
     omp.h pthread.h sched.h semaphore.h setjmp.h signal.h stdarg.h strings.h unistd.h wchar.h wctype.h windows.h \
     cuda_gl_interop.h cuda_profiler_api.h cudaProfiler.h cudnn.h \
     cufile.h curand.h cusolverDn.h cusolverSp.h cusparse.h cusparse_v2.h cusparseLt.h \
-    cutensor.h nccl.h nvml.h nvrtc.h nvToolsExt.h";
+    cutensor.h nccl.h nvml.h nvrtc.h nvToolsExt.h \
+    common_functions.h driver_functions.h host_config.h sm_20_atomic_functions.h sm_20_intrinsics.h \
+    sm_30_intrinsics.h sm_32_atomic_functions.h sm_32_intrinsics.h sm_35_atomic_functions.h sm_35_intrinsics.h \
+    sm_60_atomic_functions.h";
 
 /// Whether `name` is a header that only host code needs, and that can thus be empty.
 pub fn is_host_only(name: &str) -> bool {

@@ -20,7 +20,18 @@ struct rows { size_t width, height; };
 
 // Column-major matrices, as cuBLAS has them.
 struct matrices { const void* address; size_t leading_dimension, batch_stride; bool is_transposed; };
-struct product { matrices a, b, c; size_t m, n, k, batch; double alpha, beta; bool is_double; };
+enum class element : unsigned char { f32, f64, f16, bf16 };
+struct product { matrices a, b, c; size_t m, n, k, batch; double alpha, beta; element type; };
+
+enum class distribution : unsigned char { bits, uniform, normal };
+struct random_fill {
+    void* address;
+    size_t count;
+    unsigned long long seed, sequence;
+    double mean, deviation;
+    distribution kind;
+    bool is_double;
+};
 
 }  // namespace __tl
 
@@ -46,6 +57,7 @@ extern cudaError_t __TL_ENTRY(device_count)(int*);
 extern cudaError_t __TL_ENTRY(get_device)(int*);
 extern cudaError_t __TL_ENTRY(set_device)(int);
 extern cudaError_t __TL_ENTRY(device_properties)(cudaDeviceProp*, int device, const __tl::file*);
+extern cudaError_t __TL_ENTRY(device_limit)(size_t*, cudaLimit);
 extern cudaError_t __TL_ENTRY(device_synchronize)();
 extern cudaError_t __TL_ENTRY(device_reset)();
 
@@ -60,6 +72,7 @@ extern cudaError_t __TL_ENTRY(copy)(void* dst, size_t dst_pitch, const void* src
                                     cudaMemcpyKind, cudaStream_t, bool is_async);
 extern cudaError_t __TL_ENTRY(fill)(void* dst, size_t pitch, int value, __tl::rows, cudaStream_t);
 extern cudaError_t __TL_ENTRY(multiply)(const __tl::product*, cudaStream_t);
+extern cudaError_t __TL_ENTRY(fill_random)(const __tl::random_fill*, cudaStream_t);
 
 extern cudaError_t __TL_ENTRY(stream_create)(cudaStream_t*, unsigned flags, int priority);
 extern cudaError_t __TL_ENTRY(stream_destroy)(cudaStream_t);

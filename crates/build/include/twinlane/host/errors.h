@@ -21,6 +21,7 @@
     X(cudaErrorInvalidDevice, 101, "there is no such device")                                      \
     X(cudaErrorInvalidKernelImage, 200, "the device code could not be built or loaded")            \
     X(cudaErrorNoKernelImageForDevice, 209, "there is no code for the device")                     \
+    X(cudaErrorUnsupportedLimit, 215, "the limit cannot be set")                                   \
     X(cudaErrorPeerAccessUnsupported, 217, "kernels cannot reach the other device's memory")       \
     X(cudaErrorJitCompilerNotFound, 221, "the device's compiler is missing")                       \
     X(cudaErrorInvalidResourceHandle, 400, "invalid handle")                                       \

@@ -32,28 +32,5 @@
 
 #include <twinlane/host/runtime.h>
 #include <twinlane/host/builtins.h>
+#include <twinlane/host/math.h>
 #include <twinlane/host/stubs.h>
-
-#define __TL_MIN_MAX(R, A, B)                                       \
-    inline R min(A a, B b) { return (R)b < (R)a ? (R)b : (R)a; }    \
-    inline R max(A a, B b) { return (R)a < (R)b ? (R)b : (R)a; }
-#define __TL_INTEGERS(I)                                                          \
-    __TL_MIN_MAX(I, I, I) __TL_MIN_MAX(unsigned I, unsigned I, unsigned I)        \
-    __TL_MIN_MAX(unsigned I, I, unsigned I) __TL_MIN_MAX(unsigned I, unsigned I, I)
-#define __TL_REALS(R, A, B)                            \
-    inline R min(A a, B b) { return fmin(R(a), R(b)); } \
-    inline R max(A a, B b) { return fmax(R(a), R(b)); }
-__TL_INTEGERS(int) __TL_INTEGERS(long) __TL_INTEGERS(long long)
-__TL_REALS(float, float, float) __TL_REALS(double, double, double)
-__TL_REALS(double, float, double) __TL_REALS(double, double, float)
-#undef __TL_MIN_MAX
-#undef __TL_INTEGERS
-#undef __TL_REALS
-
-template <int = 0> unsigned umin(unsigned a, unsigned b) { return min(a, b); }
-template <int = 0> unsigned umax(unsigned a, unsigned b) { return max(a, b); }
-template <int = 0> long long llmin(long long a, long long b) { return min(a, b); }
-template <int = 0> long long llmax(long long a, long long b) { return max(a, b); }
-template <int = 0> double rsqrt(double x) { return 1 / sqrt(x); }
-template <int = 0> double rcbrt(double x) { return 1 / cbrt(x); }
-template <int = 0> float rcbrtf(float x) { return 1 / cbrtf(x); }

@@ -7,6 +7,8 @@
 inline namespace __twinlane_runtime {
 #include <twinlane/host/runtime_devices.h>
 #include <twinlane/host/runtime_memory.h>
+#include <twinlane/host/runtime_volumes.h>
 #include <twinlane/host/runtime_streams.h>
 #include <twinlane/host/runtime_kernels.h>
+#include <twinlane/host/runtime_hints.h>
 }  // namespace __twinlane_runtime

@@ -55,6 +55,18 @@ static inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr
     return twinlane_cudart_fail(cudaErrorInvalidValue, "Twinlane does not know this device attribute");
 }
 
+// The wishes are ignored, since a file's kernels run on every device.
+inline cudaError_t cudaChooseDevice(int* device, const cudaDeviceProp*) { return cudaGetDevice(device); }
+
+inline cudaError_t cudaDeviceGetLimit(size_t* bytes, cudaLimit limit) { return twinlane_cudart_device_limit(bytes, limit); }
+inline cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t bytes) {
+    if (limit == cudaLimitMaxL2FetchGranularity || limit == cudaLimitPersistingL2CacheSize) return cudaSuccess;
+    size_t present;
+    if (cudaError_t error = cudaDeviceGetLimit(&present, limit)) return error;
+    if (bytes <= present) return cudaSuccess;
+    return twinlane_cudart_fail(cudaErrorUnsupportedLimit, "Twinlane cannot raise a limit above what cudaDeviceGetLimit gives");
+}
+
 // A kernel reaches only the memory of its own device. Copies between devices need no peer access.
 inline cudaError_t cudaDeviceCanAccessPeer(int* can_access, int, int) { return __tl_store(can_access, 0); }
 inline cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) {
@@ -63,11 +75,3 @@ inline cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) {
 inline cudaError_t cudaDeviceDisablePeerAccess(int) {
     return twinlane_cudart_fail(cudaErrorPeerAccessNotEnabled, "it cannot be turned on");
 }
-
-// Hints, which change no result.
-inline cudaError_t cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
-inline cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
-inline cudaError_t cudaThreadSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
-inline cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig) { return cudaSuccess; }
-inline cudaError_t cudaProfilerStart() { return cudaSuccess; }
-inline cudaError_t cudaProfilerStop() { return cudaSuccess; }

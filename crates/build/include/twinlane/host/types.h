@@ -70,6 +70,10 @@ enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeT
 enum cudaStreamCaptureStatus : int {
     cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive, cudaStreamCaptureStatusInvalidated
 };
+enum cudaLimit : int {
+    cudaLimitStackSize, cudaLimitPrintfFifoSize, cudaLimitMallocHeapSize, cudaLimitMaxL2FetchGranularity = 5,
+    cudaLimitPersistingL2CacheSize
+};
 enum cudaRoundMode { cudaRoundNearest, cudaRoundZero, cudaRoundPosInf, cudaRoundMinInf };
 typedef enum cudaDataType_t {
     CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_R_8I, CUDA_C_32F, CUDA_C_64F, CUDA_C_16F, CUDA_C_8I, CUDA_R_8U, CUDA_C_8U,
@@ -126,6 +130,8 @@ struct cudaDeviceProp {
     int kernelExecTimeoutEnabled, ECCEnabled, tccDriver, isMultiGpuBoard, multiGpuBoardGroupID, pageableMemoryAccess;
     int computePreemptionSupported, cooperativeMultiDeviceLaunch, clusterLaunch, hostRegisterSupported;
     int globalL1CacheSupported, localL1CacheSupported, persistingL2CacheMaxSize, accessPolicyMaxWindowSize;
+    int hostNativeAtomicSupported, directManagedMemAccessFromHost, singleToDoublePrecisionPerfRatio;
+    int maxSurface1D, maxSurface2D[2], maxSurface3D[3], maxTexture1DLinear, maxTexture2DLinear[3];
     int maxTexture1D, maxTexture2D[2], maxTexture3D[3], maxTexture1DLayered[2], maxTexture2DLayered[3];
 };
 

@@ -42,6 +42,15 @@ template <Sign S, int (*F)(int), class T> __global__ void __launch_bounds__(32) 
 }
 template <int N, class... T> __global__ void sum(int* y, T... terms) { *y = N + (int(terms) + ...); }
 
+// Device variables of a class whose constructors only device code can call.
+struct Bits {
+    int count;
+    __device__ Bits() {}
+    __device__ explicit Bits(float x) : count(__popc(__float_as_int(__fsqrt_rn(x)))) {}
+};
+__device__ Bits bits[2];
+__global__ void count_bits(int* y) { *y = (bits[1] = Bits(1.0f)).count; }
+
 // A constructor that runs before `main`.
 static struct Output {
     int* y;
@@ -70,6 +79,9 @@ int main(int argc, char** argv) {
     in_span<<<1, 1>>>(Span{y, 2});
     count_between<<<1, 1>>>(y, y + 2, y);
     EXPECT(read_back(y) == 2 && read_back(y + 1) == 5);
+
+    count_bits<<<1, 1>>>(y);
+    EXPECT(read_back(y) == 7);
 
     void (*pointer)(int*, int) = set;
     pointer<<<1, 1>>>(y, 1);

@@ -74,6 +74,33 @@ static void pitches() {
     FAILS(cudaErrorInvalidPitchValue, cudaMemcpy2D(result, 2, rows, pitch, 3, 3, cudaMemcpyDeviceToHost));
 }
 
+static void volumes() {
+    const char text[2][3][4] = {{"abc", "def", "ghi"}, {"jkl", "mno", "pqr"}};
+    char result[2][2][2];
+    cudaPitchedPtr volume;
+    OK(cudaMalloc3D(&volume, make_cudaExtent(4, 3, 2)));
+    cudaMemcpy3DParms copy = {};
+    copy.srcPtr = make_cudaPitchedPtr((void*)text, 4, 4, 3);
+    copy.dstPtr = volume;
+    copy.extent = make_cudaExtent(4, 3, 2);
+    copy.kind = cudaMemcpyDefault;
+    OK(cudaMemcpy3D(&copy));
+    OK(cudaMemset3D(volume, '.', make_cudaExtent(2, 2, 2)));
+    copy.srcPtr = volume;
+    copy.srcPos = make_cudaPos(1, 1, 0);
+    copy.dstPtr = make_cudaPitchedPtr(result, 2, 2, 2);
+    copy.extent = make_cudaExtent(2, 2, 2);
+    OK(cudaMemcpy3D(&copy));
+    EXPECT(memcmp(result, ".fhi.oqr", 8) == 0);
+}
+
+static void limits() {
+    size_t heap;
+    OK(cudaDeviceGetLimit(&heap, cudaLimitMallocHeapSize));
+    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 8 << 20));
+    FAILS(cudaErrorUnsupportedLimit, cudaDeviceSetLimit(cudaLimitMallocHeapSize, heap + 1));
+}
+
 static void products() {
     // Column-major: `a` is 2 by 3, and `b` is stored as 2 by 3 with a gap after each column.
     const float start[] = {1, 4, 2, 5, 3, 6, /* b */ 1, 0, 9, 0, 1, 9, 2, 2, 9, /* c */ 1, 1, 1, 1};
@@ -235,6 +262,8 @@ static void threads_and_devices() {
 int main() {
     memory();
     pitches();
+    volumes();
+    limits();
     products();
     bad_launches();
     default_stream_order();
