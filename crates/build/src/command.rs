@@ -7,9 +7,9 @@ use tempfile::TempDir;
 use twinlane::Result;
 use twinlane_backend::error;
 
-use crate::Build;
 use crate::toolchain::{Toolchain, run, write};
 use crate::unit::{self, Unit};
+use crate::{Build, constructors};
 
 fn temporary_folder() -> Result<TempDir> {
     tempfile::Builder::new()
@@ -56,19 +56,6 @@ fn missing_header(log: &str) -> Option<&Path> {
     Some(Path::new(name)).filter(|path| path.components().all(|part| matches!(part, Component::Normal(_))))
 }
 
-/// The loader runs constructors under a lock that new threads need, so a constructor that waited for a device would hang.
-/// With `noexcept`, the C++ library reports an exception that the program does not catch, and none reaches Rust.
-const CONSTRUCT: &str = r#"extern "C" {
-extern void (*__start_twinlane_constructors[])() __attribute__((weak)), (*__stop_twinlane_constructors[])() __attribute__((weak));
-void twinlane_construct() noexcept {
-    for (auto next = __start_twinlane_constructors; next != __stop_twinlane_constructors; ++next) (*next)();
-}
-int twinlane_call_main(int (*main)(int, char**, char**), int argc, char** argv, char** environment) noexcept {
-    return main(argc, argv, environment);
-}
-}
-"#;
-
 /// A program as a shared library for this process. Dropping the struct deletes the file.
 ///
 /// Once the library is loaded, its function `twinlane_construct` runs the constructors of its variables.
@@ -85,10 +72,11 @@ pub fn program(build: &Build, entry_points: &[(&str, usize)]) -> Result<Program>
     let folder = temporary_folder()?;
     let mut toolchain = Toolchain::for_this_machine(build, folder.path(), 2)?;
     toolchain.add_flag("-D__TL_CALLS_THROUGH_POINTERS");
-    toolchain.constructor_section = Some("twinlane_constructors");
+    toolchain.defers_constructors = true;
     let objects = unit::compile_all(build, &toolchain)?;
 
-    let mut pointers = String::from(CONSTRUCT);
+    let priorities = objects.iter().flat_map(|object| &object.constructor_priorities).copied().collect();
+    let mut pointers = constructors::start_functions(&priorities);
     for (name, address) in entry_points {
         let _ = writeln!(pointers, "unsigned long {name} = {address:#x};");
     }

@@ -10,6 +10,7 @@
 
 #[doc(hidden)]
 pub mod command;
+mod constructors;
 mod embed;
 mod headers;
 mod rewrite;

@@ -28,8 +28,8 @@ pub struct Toolchain {
     compiler: cc::Tool,
     /// Holds Twinlane's headers and every intermediate file.
     pub folder: PathBuf,
-    /// The section that takes the constructors of the program's variables, if the loader is not to run them.
-    pub constructor_section: Option<&'static str>,
+    /// Whether the loader is not to run the constructors of the program's variables.
+    pub defers_constructors: bool,
     /// The arguments of every run that preprocesses or compiles.
     flags: Vec<String>,
     include_dirs: Vec<PathBuf>,
@@ -85,7 +85,7 @@ impl Toolchain {
         Ok(Self {
             compiler,
             folder: folder.into(),
-            constructor_section: None,
+            defers_constructors: false,
             flags,
             include_dirs: build.user_dirs().cloned().collect(),
         })

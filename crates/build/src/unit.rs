@@ -10,12 +10,12 @@ use twinlane::{BackendKind, Binary, Result};
 use twinlane_backend::bail;
 use twinlane_compile::Target;
 
-use crate::Build;
 use crate::embed::DeviceSide;
 use crate::rewrite::{self, HostSide};
 use crate::symbols::{self, Stub};
 use crate::table::{Precompiled, Table};
 use crate::toolchain::{Printed, Toolchain, read, run, write};
+use crate::{Build, constructors};
 
 pub struct Object {
     pub path: PathBuf,
@@ -23,6 +23,8 @@ pub struct Object {
     pub inputs: Vec<PathBuf>,
     pub warnings: String,
     pub uses_openmp: bool,
+    /// The priorities of the constructors that the loader does not run.
+    pub constructor_priorities: BTreeSet<u16>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,13 +85,17 @@ impl Unit<'_> {
     }
 
     fn preprocess(&self, language: Language) -> Result<Printed> {
-        // The compiler's own message for a missing file is less plain.
-        read(self.file)?;
+        // The compiler's own messages for a missing file and for UTF-16 are less plain.
+        check_encoding(self.file)?;
         let mut command = self.toolchain.for_language(if language == Language::C { "c" } else { "c++" });
         if language == Language::Cuda {
             command.args(["-include", "twinlane/host/prelude.h"]);
         }
-        run(command.arg("-E").arg(operand(self.file)), self.file)
+        let printed = run(command.arg("-E").arg(operand(self.file)), self.file)?;
+        for header in users_files(&printed.output) {
+            check_encoding(&header)?;
+        }
+        Ok(printed)
     }
 
     /// The host side of a CUDA file.
@@ -134,7 +140,14 @@ impl Unit<'_> {
         let uses_openmp = uses_openmp(&text);
         if language == Language::C {
             warnings += &self.compile_text(&text, "cpp-output", "-c", "o")?;
-            return Ok(Object { path: self.intermediate("o"), inputs, warnings, uses_openmp });
+            let path = self.intermediate("o");
+            return Ok(Object {
+                path,
+                inputs,
+                warnings,
+                uses_openmp,
+                constructor_priorities: BTreeSet::new(),
+            });
         }
 
         let host_side = match language {
@@ -193,13 +206,13 @@ impl Unit<'_> {
             variables,
         };
         let mut assembly = read(&self.intermediate("s"))?;
-        if let Some(section) = self.toolchain.constructor_section {
-            let text = String::from_utf8_lossy(&assembly);
-            assembly = text.replace(".section\t.init_array,", &format!(".section\t{section},")).into_bytes();
+        let mut constructor_priorities = BTreeSet::new();
+        if self.toolchain.defers_constructors {
+            constructor_priorities = constructors::take_from_loader(&mut assembly);
         }
         assembly.extend(table.assembly(&self.intermediate("data"))?.bytes());
         write(&self.intermediate("s"), assembly)?;
-        Ok(Object { path: self.assemble()?, inputs, warnings, uses_openmp })
+        Ok(Object { path: self.assemble()?, inputs, warnings, uses_openmp, constructor_priorities })
     }
 
     fn precompile(&self, device_side: &DeviceSide, stubs: &[Stub], target: &Target) -> Result<Binary> {
@@ -212,6 +225,13 @@ impl Unit<'_> {
         }
         Binary::compile(&device_side.source, &target.to_string(), &options)
     }
+}
+
+fn check_encoding(file: &Path) -> Result<()> {
+    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = read(file)?[..] {
+        bail!(Compile, "{} is UTF-16, which the C++ compiler cannot read; save it as UTF-8", file.display());
+    }
+    Ok(())
 }
 
 /// `file` in a form that the compiler cannot take for an option.

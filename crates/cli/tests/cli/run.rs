@@ -125,7 +125,14 @@ fn bad_input_is_reported_at_its_line_or_by_its_name() {
         let folder = Folder::with(&[("bad.cu", source.as_bytes())]);
         assert_fails(run(&folder, "bad.cu").env("TWINLANE_BACKEND", "sim"), cause);
     }
-    let folder = Folder::with(&[("good.cu", b"int main() {}")]);
+    let wide: &[u8] = b"\xff\xfe;\0\n\0";
+    let folder = Folder::with(&[
+        ("good.cu", b"int main() {}"),
+        ("wide.cu", wide),
+        ("includer.cu", b"#include \"wide.cu\""),
+    ]);
+    assert_fails(&mut run(&folder, "wide.cu"), "wide.cu is UTF-16");
+    assert_fails(&mut run(&folder, "includer.cu"), "wide.cu is UTF-16");
     assert_fails(&mut run(&folder, "absent.cu"), "cannot read absent.cu");
     assert_fails(run(&folder, "good.cu").env("TWINLANE_CXX", "./absent"), "install g++ or clang++");
 }

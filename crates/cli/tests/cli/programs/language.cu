@@ -51,14 +51,14 @@ struct Bits {
 __device__ Bits bits[2];
 __global__ void count_bits(int* y) { *y = (bits[1] = Bits(1.0f)).count; }
 
-// A constructor that runs before `main`.
+// Constructors run before `main` in the order of their priorities, and may wait for the device.
+static int* first_allocation;
 static struct Output {
-    int* y;
-    Output() {
-        OK(cudaMalloc(&y, 2 * sizeof(int)));
-        set<<<1, 1>>>(y);
-    }
+    int* y = first_allocation;
+    Output() { set<<<1, 1>>>(y, read_back(y)); }
 } output;
+__attribute__((constructor(1000))) static void second() { set<<<1, 1>>>(first_allocation); }
+__attribute__((constructor(200))) static void first() { OK(cudaMalloc(&first_allocation, 2 * sizeof(int))); }
 
 static int launch_and_give(int* y, int value) {
     set<<<1, 1>>>(y, value);
