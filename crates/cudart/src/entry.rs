@@ -107,6 +107,7 @@ entry_points! {
     capture_end(stream: Handle, graph: Out<'_, Handle>) => graph::end_capture;
     graph_destroy(graph: Handle) => graph::destroy;
     graph_instantiate(executable: Out<'_, Handle>, graph: Handle) => graph::instantiate;
+    executable_update(executable: Handle, graph: Handle) => graph::update;
     executable_launch(executable: Handle, stream: Handle) => graph::launch;
     executable_destroy(executable: Handle) => graph::destroy_executable;
 

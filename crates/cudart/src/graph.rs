@@ -121,6 +121,15 @@ pub fn destroy(graph: Handle) -> Outcome {
 }
 
 pub fn instantiate(handle: Out<'_, Handle>, graph: Handle) -> Outcome {
+    store(handle, EXECUTABLES.insert(executable_of(graph)?))
+}
+
+/// Instantiates the graph under the executable's handle, so the two need not have the same shape.
+pub fn update(handle: Handle, graph: Handle) -> Outcome {
+    EXECUTABLES.replace(handle, executable_of(graph)?).map(drop)
+}
+
+fn executable_of(graph: Handle) -> Outcome<Arc<Executable>> {
     let operations = GRAPHS.get(graph)?;
     let executable = if operations.can_be_captured {
         // C++ cannot declare what a kernel reaches through a table of addresses, so the nodes keep their order.
@@ -130,7 +139,7 @@ pub fn instantiate(handle: Out<'_, Handle>, graph: Handle) -> Outcome {
     } else {
         Executable::Operations(Operations::clone(&operations))
     };
-    store(handle, EXECUTABLES.insert(Arc::new(executable)))
+    Ok(Arc::new(executable))
 }
 
 pub fn launch(handle: Handle, stream: Handle) -> Outcome {

@@ -39,6 +39,12 @@ impl<T> Handles<T> {
         self.or_unknown(self.live.read().get(&handle).cloned(), handle)
     }
 
+    /// Gives a live handle another value, and returns the one that it had.
+    pub fn replace(&self, handle: Handle, value: Arc<T>) -> Outcome<Arc<T>> {
+        let previous = self.live.write().get_mut(&handle).map(|kept| std::mem::replace(kept, value));
+        self.or_unknown(previous, handle)
+    }
+
     pub fn remove(&self, handle: Handle) -> Outcome<Arc<T>> {
         self.or_unknown(self.live.write().remove(&handle), handle)
     }

@@ -94,6 +94,7 @@ extern cudaError_t __TL_ENTRY(capture_begin)(cudaStream_t);
 extern cudaError_t __TL_ENTRY(capture_end)(cudaStream_t, cudaGraph_t*);
 extern cudaError_t __TL_ENTRY(graph_destroy)(cudaGraph_t);
 extern cudaError_t __TL_ENTRY(graph_instantiate)(cudaGraphExec_t*, cudaGraph_t);
+extern cudaError_t __TL_ENTRY(executable_update)(cudaGraphExec_t, cudaGraph_t);
 extern cudaError_t __TL_ENTRY(executable_launch)(cudaGraphExec_t, cudaStream_t);
 extern cudaError_t __TL_ENTRY(executable_destroy)(cudaGraphExec_t);
 

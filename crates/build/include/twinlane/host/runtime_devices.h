@@ -33,7 +33,7 @@ inline cudaError_t cudaThreadSynchronize() { return cudaDeviceSynchronize(); }
 inline cudaError_t cudaDeviceReset() { return twinlane_cudart_device_reset(); }
 inline cudaError_t cudaThreadExit() { return cudaDeviceReset(); }
 
-// These two are `static`, because the compute capability is the `__CUDA_ARCH__` of the calling file's kernels.
+// These three are `static`, because the compute capability is the `__CUDA_ARCH__` of the calling file's kernels.
 static inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     cudaDeviceProp found = {};
     if (cudaError_t error = twinlane_cudart_device_properties(&found, device, &__twinlane_file)) return error;
@@ -53,6 +53,14 @@ static inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr
     switch (attribute) { __TL_EACH_ATTRIBUTE(__TL_CASE) }
 #undef __TL_CASE
     return twinlane_cudart_fail(cudaErrorInvalidValue, "Twinlane does not know this device attribute");
+}
+
+static inline cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int device) {
+    cudaDeviceProp found;
+    if (cudaError_t error = cudaGetDeviceProperties(&found, device)) return error;
+    if (!text || size <= 0) return twinlane_cudart_fail(cudaErrorInvalidValue, "there is no room for the result");
+    __builtin_snprintf(text, size, "%04X:%02X:%02X.0", found.pciDomainID, found.pciBusID, found.pciDeviceID);
+    return cudaSuccess;
 }
 
 // The wishes are ignored, since a file's kernels run on every device.

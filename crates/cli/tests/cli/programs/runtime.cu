@@ -207,7 +207,17 @@ static void graphs(bool copies_from_pageable_memory) {
     OK(cudaGraphLaunch(executable, stream));
     OK(cudaGraphLaunch(executable, side));
     EXPECT(read_back(y) == 110 && read_back(y + 1) == (copies_from_pageable_memory ? 6 : 0));
+
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    step<<<1, 1, 0, stream>>>(y, 1, 3);
+    OK(cudaStreamEndCapture(stream, &graph));
+    OK(cudaGraphLaunch(executable, stream));
+    cudaGraphExecUpdateResultInfo update;
+    OK(cudaGraphExecUpdate(executable, graph, &update));
+    OK(cudaGraphLaunch(executable, stream));
+    EXPECT(update.result == cudaGraphExecUpdateSuccess && read_back(y) == 1113);
     OK(cudaGraphExecDestroy(executable));
+    FAILS(cudaErrorInvalidResourceHandle, cudaGraphExecUpdate(executable, graph, &update));
 }
 
 static void occupancy_and_cooperative_launch() {
@@ -252,6 +262,9 @@ static void threads_and_devices() {
         EXPECT(cudaSetDevice(-1) == cudaErrorInvalidDevice);
     }).join();
     int device;
+    char address[16];
+    OK(cudaDeviceGetPCIBusId(address, sizeof(address), 0));
+    EXPECT(strlen(address) == strlen("0000:00:00.0"));
     OK(cudaGetLastError());
     OK(cudaGetDevice(&device));
     EXPECT(device == 0);
