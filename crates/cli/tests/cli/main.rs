@@ -8,4 +8,6 @@ mod device_pass;
 mod launchers;
 mod machines;
 #[cfg(target_os = "linux")]
+mod real_files;
+#[cfg(target_os = "linux")]
 mod run;

@@ -111,8 +111,19 @@ pub const CROSS_RUST: Download = Download {
     ],
 };
 
-pub const CANDLE_KERNELS: Download =
-    Download { folder: "candle", source: Source::Crate, packages: &["candle-kernels@0.11.1"] };
+const fn from_crates_io(folder: &'static str, packages: &'static [&'static str]) -> Download {
+    Download { folder, source: Source::Crate, packages }
+}
+
+pub const CANDLE_KERNELS: Download = from_crates_io("candle", &["candle-kernels@0.11.1"]);
+pub const CANDLE_LAYER_NORM: Download = from_crates_io("candle-layer-norm", &["candle-layer-norm@0.0.1"]);
+pub const CANDLE_ROTARY: Download = from_crates_io("candle-rotary", &["candle-rotary@0.0.1"]);
+pub const DFDX: Download = from_crates_io("dfdx", &["dfdx@0.13.0"]);
+pub const LLAMA_CPP_SYS_2: Download = from_crates_io("llama-cpp-sys-2", &["llama-cpp-sys-2@0.1.161"]);
+pub const MISTRALRS_CORE: Download = from_crates_io("mistralrs-core", &["mistralrs-core@0.8.1"]);
+pub const MISTRALRS_PAGED_ATTN: Download =
+    from_crates_io("mistralrs-paged-attn", &["mistralrs-paged-attn@0.8.1"]);
+pub const MISTRALRS_QUANT: Download = from_crates_io("mistralrs-quant", &["mistralrs-quant@0.8.1"]);
 
 /// GCC 12's LeakSanitizer crashes at random once a program has started some thousand threads.
 pub const LEAK_SANITIZER: Download =

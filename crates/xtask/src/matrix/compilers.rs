@@ -45,7 +45,7 @@ pub fn candle(job: &mut Job) -> Result<()> {
     job.test("--test conformance -- --ignored candle:: --skip every_target")
 }
 
-fn use_both_compilers(job: &mut Job) -> Result<()> {
+pub fn use_both_compilers(job: &mut Job) -> Result<()> {
     job.set_all(vendor::nvrtc()?);
     job.set_all(Hip::V6_3.unchanged()?);
     Ok(())

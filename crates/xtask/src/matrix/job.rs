@@ -22,6 +22,7 @@ pub struct Job {
     pub always_print_log: bool,
     variables: Variables,
     folder: PathBuf,
+    step_timeout: &'static str,
 }
 
 impl Job {
@@ -38,6 +39,7 @@ impl Job {
             always_print_log: false,
             variables,
             folder: cargo::root().into(),
+            step_timeout: STEP_TIMEOUT,
         })
     }
 
@@ -55,6 +57,11 @@ impl Job {
     /// Sets the working directory for the steps that follow.
     pub fn set_folder(&mut self, folder: impl Into<PathBuf>) {
         self.folder = folder.into();
+    }
+
+    /// Gives the steps that follow another time limit, as `timeout` reads it.
+    pub fn set_step_timeout(&mut self, limit: &'static str) {
+        self.step_timeout = limit;
     }
 
     /// Runs `cargo test` with these arguments.
@@ -113,7 +120,7 @@ impl Job {
         // What a developer has exported must not turn one job into another.
         process::remove_variables(&mut command, "TWINLANE_");
         command
-            .args(["--verbose", "--kill-after=10", STEP_TIMEOUT])
+            .args(["--verbose", "--kill-after=10", self.step_timeout])
             .arg(program)
             .args(arguments.split_whitespace());
         command.envs(self.variables.iter().cloned()).env("CARGO_TERM_COLOR", "never");

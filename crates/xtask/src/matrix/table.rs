@@ -69,6 +69,10 @@ pub const JOBS: &[JobSpec] = &[
     background("nvrtc", Short, compilers::nvrtc),
     background("kernels", Short, compilers::every_kernel_file),
     background("candle", Full, compilers::candle),
+    background("real-files-sm_90", Full, |job| launchers::listed_files(job, "sm_90")),
+    background("real-files-gfx942", Full, |job| launchers::listed_files(job, "gfx942")),
+    background("real-files-sim", Full, |job| launchers::listed_files(job, "sim")),
+    background("real-files-others", Full, launchers::other_files),
     // The builds come last because they can use every core once the foreground jobs have ended.
     background("api", Short, checks::api),
     background("loom", Short, checks::loom),
