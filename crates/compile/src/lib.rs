@@ -33,7 +33,7 @@ pub use build::{build, build_in};
 pub use cache::Cache;
 pub use compiler::{Compiler, Output, Settings, Unit};
 #[doc(hidden)]
-pub use foreign::grid_sync::grid_synchronizing_amd_kernels;
+pub use foreign::grid_sync::{grid_synchronizing_amd_kernels, has_a_wavefront_for_each_warp};
 #[doc(hidden)]
 pub use lazy::{LazyProgram, Part};
 pub use options::CompileOptions;

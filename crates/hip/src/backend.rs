@@ -222,7 +222,8 @@ impl Backend for HipBackend {
     }
 
     unsafe fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> Result<()> {
-        let &Launch { grid: [gx, gy, gz], block: [bx, by, bz], shared_memory, .. } = launch;
+        let &Launch { grid: [gx, gy, gz], shared_memory, .. } = launch;
+        let [bx, by, bz] = self.wide_kernels.block(launch)?;
         let function = launch.function.0 as hipFunction_t;
         let stream = stream.0 as hipStream_t;
         let values = ffi::list(launch.values);

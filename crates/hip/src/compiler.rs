@@ -35,14 +35,12 @@ const BUILT_IN_HEADER: &str = "hiprtc_runtime.h";
 const HIDE_RELINK_OPTION: [&str; 3] =
     ["-Wp,-mllvm,-filter-print-funcs", "-mllvm", "-filter-print-funcs=none"];
 
-/// What NVRTC's fast math allows. `-ffast-math` would also assume that there are no infinities, which
-/// kernels use as masks.
-const FAST_MATH: [&str; 4] = [
-    "-fapprox-func",
-    "-freciprocal-math",
-    "-fgpu-flush-denormals-to-zero",
-    "-fno-hip-fp32-correctly-rounded-divide-sqrt",
-];
+/// What NVRTC's fast math allows, which concerns only floats. The macro makes `hip/math.h` choose the fast functions.
+///
+/// `-fapprox-func` and `-freciprocal-math` would also reach doubles and the `_rn` functions, and make a double's
+/// `1 / 0` a NaN. `-ffast-math` would also assume that there are no infinities, which kernels use as masks.
+const FAST_MATH: [&str; 3] =
+    ["-D__TL_FAST_MATH", "-fgpu-flush-denormals-to-zero", "-fno-hip-fp32-correctly-rounded-divide-sqrt"];
 
 /// Loads hipRTC, which needs neither the HIP runtime nor a device.
 pub fn compiler() -> Result<Arc<dyn Compiler>> {

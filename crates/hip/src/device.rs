@@ -12,6 +12,7 @@ use crate::describe::describe;
 use crate::exit::{CallGuard, LazyInitCalls, exit_error};
 use crate::retired_streams::RetiredStreams;
 use crate::status::Status;
+use crate::wide_kernels::WideKernels;
 
 /// What `hipGraphExecDestroy` does with an executable that has been launched.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub(crate) struct Device {
     /// Each module's image, which HIP points into and does not copy.
     pub images: Mutex<HashMap<RawModule, Image>>,
     pub retired_streams: RetiredStreams,
+    pub wide_kernels: WideKernels,
 }
 
 impl Device {
@@ -60,6 +62,7 @@ impl Device {
             greatest_priority: 0,
             images: Mutex::default(),
             retired_streams: RetiredStreams::default(),
+            wide_kernels: WideKernels::default(),
         };
         let mut least = 0;
         let mut greatest = 0;

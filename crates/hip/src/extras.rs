@@ -25,7 +25,8 @@ pub(crate) unsafe fn launch_cooperative(
     stream: RawStream,
     launch: &Launch<'_>,
 ) -> Result<()> {
-    let &Launch { grid: [gx, gy, gz], block: [bx, by, bz], shared_memory, .. } = launch;
+    let &Launch { grid: [gx, gy, gz], shared_memory, .. } = launch;
+    let [bx, by, bz] = device.wide_kernels.block(launch)?;
     let start = table(device)?.hipModuleLaunchCooperativeKernel;
     let function = launch.function.0 as _;
     let values = ffi::list(launch.values);
@@ -44,11 +45,12 @@ pub(crate) unsafe fn blocks_per_multiprocessor(
     shared_memory: u32,
 ) -> Result<u32> {
     let query = table(device)?.hipModuleOccupancyMaxActiveBlocksPerMultiprocessor;
+    let lanes = threads * device.wide_kernels.lanes_per_thread(function);
     let mut blocks = 0;
     relaxed_capture!(
         device,
         hipModuleOccupancyMaxActiveBlocksPerMultiprocessor =
-            query(&mut blocks, function.0 as _, threads as i32, shared_memory as usize)
+            query(&mut blocks, function.0 as _, lanes as i32, shared_memory as usize)
     )
     .check()?;
     Ok(blocks as u32)

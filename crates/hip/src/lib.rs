@@ -19,6 +19,7 @@ mod profiler;
 mod retired_streams;
 mod status;
 mod streams;
+mod wide_kernels;
 
 pub use compiler::compiler;
 pub use platform::{libraries, platform};

@@ -18,21 +18,23 @@ use crate::exit::{LazyInitCalls, exit_error, exiting};
 pub(crate) unsafe fn load(device: &Device, image: &[u8]) -> Result<RawModule> {
     static LOADS: LazyInitCalls = LazyInitCalls::new(exit_error);
     let _call = LOADS.begin()?;
-    let image = Image::new(image);
+    let aligned = Image::new(image);
     let mut module = null_mut();
-    let status = relaxed_capture!(device, hipModuleLoadData(&mut module, image.as_ptr()));
+    let status = relaxed_capture!(device, hipModuleLoadData(&mut module, aligned.as_ptr()));
     if matches!(status.kind(), ErrorKind::InvalidBinary | ErrorKind::InvalidArgument) {
         let failure = ffi::failure(ErrorKind::InvalidBinary, status.call, &status.describe());
         return Err(error!(InvalidBinary, "{failure} ({})", device.properties.architecture));
     }
     status.check()?;
-    device.images.lock().insert(RawModule(module as usize), image);
+    device.images.lock().insert(RawModule(module as usize), aligned);
+    device.wide_kernels.add_module(RawModule(module as usize), image);
     Ok(RawModule(module as usize))
 }
 
 pub(crate) unsafe fn unload(device: &Device, module: RawModule) -> Result<()> {
     // The image is removed first, since another thread's module may get this handle right after the unload.
     let image = device.images.lock().remove(&module);
+    device.wide_kernels.remove_module(module);
     let unloaded = release!(device, hipModuleUnload(module.0 as _));
     // In an exiting process the module stays loaded, and still points into the image.
     if exiting() {
@@ -53,12 +55,15 @@ pub(crate) unsafe fn function(
         bail!(NotFound, "the module has no kernel `{symbol}`");
     }
     status.check()?;
+    let raw = RawFunction(function as usize);
+    device.wide_kernels.add_function(module, raw);
+    let max_lanes = attribute(device, function, HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     let info = FunctionInfo {
-        max_threads_per_block: attribute(device, function, HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+        max_threads_per_block: max_lanes / device.wide_kernels.lanes_per_thread(raw),
         static_shared_memory: attribute(device, function, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
         parameter_sizes: None,
     };
-    Ok((RawFunction(function as usize), info))
+    Ok((raw, info))
 }
 
 pub(crate) unsafe fn kernel_attributes(device: &Device, function: RawFunction) -> Result<KernelAttributes> {

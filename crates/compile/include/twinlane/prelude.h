@@ -14,6 +14,7 @@
 
 #ifdef TWINLANE_HIP
 #include <twinlane/hip/atomics.h>
+#include <twinlane/hip/coordinates.h>
 #include <twinlane/hip/intrinsics.h>
 #include <twinlane/hip/libc.h>
 #include <twinlane/hip/math.h>

@@ -1,6 +1,6 @@
-//! Finds the kernels of an AMD code object that synchronize their grid.
+//! Finds the kernels of an AMD code object that synchronize their grid, or that need another special launch.
 //!
-//! Such a kernel takes a hidden argument, which only a cooperative launch sets. The compiler also gives that argument
+//! A kernel that synchronizes its grid takes a hidden argument, which only a cooperative launch sets. The compiler also gives that argument
 //! to a kernel whose callees it cannot see. So the argument counts only in a code object that has the symbol which
 //! Twinlane's `grid_group::sync` defines.
 
@@ -21,11 +21,20 @@ pub fn grid_synchronizing_amd_kernels(image: &[u8]) -> Vec<String> {
     kernels(image).unwrap_or_default()
 }
 
+/// Whether Twinlane compiled a code object for 64 lanes under `TWINLANE_WARP_PER_WAVEFRONT`.
+pub fn has_a_wavefront_for_each_warp(image: &[u8]) -> bool {
+    elf::File::parse(image).is_ok_and(|file| has_symbol(&file, b"__twinlane_warp_per_wavefront"))
+}
+
+fn has_symbol(file: &elf::File<'_>, symbol: &[u8]) -> bool {
+    let tables = file.sections.iter().filter(|section| section.kind == SHT_STRTAB);
+    tables.flat_map(|section| section.data.split(|&byte| byte == 0)).any(|name| name == symbol)
+}
+
 fn kernels(image: &[u8]) -> Option<Vec<String>> {
     let file = elf::File::parse(image).ok()?;
     let sections = |kind| file.sections.iter().filter(move |section| section.kind == kind);
-    let mut names = sections(SHT_STRTAB).flat_map(|section| section.data.split(|&byte| byte == 0));
-    if !names.any(|name| name == MARKER) {
+    if !has_symbol(&file, MARKER) {
         return None;
     }
     let is_hidden_argument =

@@ -17,6 +17,7 @@ mod doubt;
 mod fixups;
 mod host;
 mod implicit;
+mod kernel_entry;
 mod log;
 mod parse;
 mod preprocess;
@@ -127,6 +128,7 @@ impl Analysis {
     ) -> DeviceCode {
         let kept = self.reach(selection, corrections);
         let mut edits = self.fixups(&kept, source.target.backend);
+        self.add_kernel_entries(source, &kept, &mut edits);
         self.add_stand_ins(&kept, corrections, &mut edits);
         let is_extern_kernel = |declaration: &&Declaration| {
             declaration.kind == Kind::Kernel

@@ -15,7 +15,7 @@ pub const TEXTS: &[(&str, &str)] = texts! {
     "cuda/atomic" "cuda/barrier" "cuda/cub_tiles" "cuda/cublas" "cuda/curand" "cuda/curand_bits" "cuda/fp4" "cuda/fp6"
     "cuda/grid_sync" "cuda/group_algorithms" "cuda/ordered" "cuda/cufft" "cuda/semaphore"
     "float/e8m0" "float/native" "float/pair" "float/rounding" "float/scalar" "float/tiny"
-    "hip/asm" "hip/atomics" "hip/intrinsics" "hip/language" "hip/libc" "hip/math" "hip/warp"
+    "hip/asm" "hip/atomics" "hip/coordinates" "hip/intrinsics" "hip/language" "hip/libc" "hip/math" "hip/warp"
     "std/float" "std/limits" "std/math" "std/move" "std/numeric_limits" "std/stddef" "std/stdint"
     "std/type_traits" "std/utility"
 };

@@ -46,11 +46,11 @@ unsafe fn add_chain(
     let mut added = Vec::<RawNode>::with_capacity(nodes.len());
     for node in nodes {
         let previous = &added[added.len().saturating_sub(1)..];
+        let parameters = parameters(device, &node.launch)?;
         let mut handle = null_mut();
         relaxed_capture!(
             device,
-            hipGraphAddKernelNode =
-                add(&mut handle, graph, ffi::list(previous), previous.len(), &parameters(&node.launch))
+            hipGraphAddKernelNode = add(&mut handle, graph, ffi::list(previous), previous.len(), &parameters)
         )
         .check()?;
         added.push(RawNode(handle as usize));
@@ -69,25 +69,23 @@ pub(super) unsafe fn patch(
     launch: &Launch<'_>,
 ) -> Result<bool> {
     let Some(table) = table(device) else { return Ok(false) };
+    let parameters = parameters(device, launch)?;
     let set = table.hipGraphExecKernelNodeSetParams;
-    relaxed_capture!(
-        device,
-        hipGraphExecKernelNodeSetParams = set(exec.0 as _, node.0 as _, &parameters(launch))
-    )
-    .check()?;
+    relaxed_capture!(device, hipGraphExecKernelNodeSetParams = set(exec.0 as _, node.0 as _, &parameters))
+        .check()?;
     Ok(true)
 }
 
-fn parameters(launch: &Launch<'_>) -> hipKernelNodeParams {
+fn parameters(device: &Device, launch: &Launch<'_>) -> Result<hipKernelNodeParams> {
     let dimensions = |[x, y, z]: [u32; 3]| dim3 { x, y, z };
-    hipKernelNodeParams {
+    Ok(hipKernelNodeParams {
         func: launch.function.0 as _,
         gridDim: dimensions(launch.grid),
-        blockDim: dimensions(launch.block),
+        blockDim: dimensions(device.wide_kernels.block(launch)?),
         sharedMemBytes: launch.shared_memory,
         kernelParams: ffi::list(launch.values),
         extra: null_mut(),
-    }
+    })
 }
 
 /// `None` if HIP lacks one of the functions.

@@ -155,12 +155,19 @@ struct half_ops : portable<half_ops, 5, 10> {
     typedef _Float16 Two __attribute__((ext_vector_type(2)));
 
     static __TL_FN float widen(u16 a) { return bit_cast<One>(a); }
-    static __TL_FN u16 narrow(float x) { return bit_cast<u16>(One(x)); }
+    // AMD's compiler would turn the conversion of a product into `fma(a, b, +0)`, which loses the sign of -0.
+    static __TL_FN u16 narrow(float x) { return bit_cast<u16>(One(__builtin_constant_p(x) ? x : unfused(x))); }
+    // On gfx9 the compiler folds a clamp between 0 and 1 into the `v_fma_f16` before it, and then takes the upper half
+    // of the register for zero, which that instruction keeps. With the 1 hidden, the compiler sees no clamp.
+    static __TL_FN u32 upper_bound(u32 pair) { return pair; }
+    static __TL_FN u16 upper_bound(u16 a) { return __builtin_constant_p(a) && a == one ? u16(opaque(a)) : a; }
 #define __TL_NATIVE(n, T, V)                                                                                         \
     static __TL_FN T add##n(T a, T b) { return bit_cast<T>(V(bit_cast<V>(a) + bit_cast<V>(b))); }                    \
     static __TL_FN T sub##n(T a, T b) { return bit_cast<T>(V(bit_cast<V>(a) - bit_cast<V>(b))); }                    \
     static __TL_FN T mul##n(T a, T b) { return bit_cast<T>(V(bit_cast<V>(a) * bit_cast<V>(b))); }                    \
-    static __TL_FN T (min##n)(T a, T b) { return bit_cast<T>(__builtin_elementwise_min(bit_cast<V>(a), bit_cast<V>(b))); } \
+    static __TL_FN T (min##n)(T a, T b) {                                                                            \
+        return bit_cast<T>(__builtin_elementwise_min(bit_cast<V>(upper_bound(a)), bit_cast<V>(upper_bound(b))));     \
+    }                                                                                                                \
     static __TL_FN T (max##n)(T a, T b) { return bit_cast<T>(__builtin_elementwise_max(bit_cast<V>(a), bit_cast<V>(b))); } \
     static __TL_FN T fma##n(T a, T b, T c) {                                                                         \
         return bit_cast<T>(__builtin_elementwise_fma(bit_cast<V>(a), bit_cast<V>(b), bit_cast<V>(c)));               \

@@ -8,14 +8,20 @@ __TL_DEVICE void __syncthreads() {
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
-#define __TL_VOTE(name, operation)                                                        \
-    extern "C" __device__ __attribute__((convergent)) int __ockl_wgred_##operation##_i32(int); \
-    __TL_DEVICE int __syncthreads_##name(int predicate) {                                 \
-        __syncthreads();                                                                  \
-        return __ockl_wgred_##operation##_i32(predicate != 0);                            \
-    }
-__TL_VOTE(count, add) __TL_VOTE(and, and) __TL_VOTE(or, or)
-#undef __TL_VOTE
+
+// AMD's own vote has thread 0 clear the total, and thread 0 may have returned. Here every thread clears the total.
+__TL_DEVICE int __syncthreads_count(int predicate) {
+    __shared__ int total;
+    __syncthreads();
+    __hip_atomic_store(&total, 0, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+    __syncthreads();
+    // The compiler merges the additions of a wavefront into one.
+    if (predicate) __hip_atomic_fetch_add(&total, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+    __syncthreads();
+    return total;
+}
+__TL_DEVICE int __syncthreads_and(int predicate) { return __syncthreads_count(!predicate) == 0; }
+__TL_DEVICE int __syncthreads_or(int predicate) { return __syncthreads_count(predicate) != 0; }
 
 extern "C" __device__ __attribute__((const)) int __ockl_grid_is_valid();
 extern "C" __device__ __attribute__((convergent)) void __ockl_grid_sync();

@@ -1,4 +1,4 @@
-// CUDA's qualifiers, vector types and built-in variables on AMD.
+// CUDA's qualifiers and vector types on AMD.
 //
 // hipRTC runs without its built-in header. That header changes between versions, takes names that
 // CUDA leaves free or defines otherwise (`__half`, `uint64_t`, parts of `std`), and has warps of 64.
@@ -46,8 +46,6 @@
 #define __grid_constant__
 #define __inline_hint__
 #define __maxnreg__(n)
-// The further arguments tune NVIDIA's register allocation, and mean something else to AMD's compiler.
-#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 
 // Lanes that only receive often pass a shuffle a variable that they never set.
 #define __TL_MAYBE_UNSET __attribute__((maybe_undef))
@@ -84,23 +82,3 @@ struct dim3 {
     constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
     constexpr operator uint3() const { return {x, y, z}; }
 };
-
-// Objects rather than macros, so that a source can still name a local variable `blockDim`.
-#define __TL_COORDINATES(name, query)                                           \
-    extern "C" __device__ __attribute__((const)) size_t query(unsigned);        \
-    struct __tl_##name {                                                        \
-        static __device__ __forceinline__ unsigned get_x() { return query(0); } \
-        static __device__ __forceinline__ unsigned get_y() { return query(1); } \
-        static __device__ __forceinline__ unsigned get_z() { return query(2); } \
-        __declspec(property(get = get_x)) unsigned x;                           \
-        __declspec(property(get = get_y)) unsigned y;                           \
-        __declspec(property(get = get_z)) unsigned z;                           \
-        __device__ __forceinline__ operator uint3() const { return {x, y, z}; } \
-        __device__ __forceinline__ operator dim3() const { return {x, y, z}; }  \
-    };                                                                          \
-    static constexpr __tl_##name name{};
-__TL_COORDINATES(threadIdx, __ockl_get_local_id)
-__TL_COORDINATES(blockIdx, __ockl_get_group_id)
-__TL_COORDINATES(blockDim, __ockl_get_local_size)
-__TL_COORDINATES(gridDim, __ockl_get_num_groups)
-#undef __TL_COORDINATES

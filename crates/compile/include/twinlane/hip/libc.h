@@ -24,7 +24,15 @@ __device__ inline void operator delete(void* block, size_t) noexcept { free(bloc
 __device__ inline void operator delete[](void* block, size_t) noexcept { free(block); }
 
 typedef long clock_t;
-static __TL_FN long long clock64() { return __builtin_readcyclecounter(); }
+// On RDNA 2 and 3 the compiler reads a cycle counter that has only 20 bits.
+#if defined(__GFX11__)
+// The only wide counter runs at 100 MHz. Sources divide by the clock rate, so the count is scaled to a usual 2.5 GHz.
+static __device__ __forceinline__ long long clock64() { return 25 * __builtin_amdgcn_s_sendmsg_rtnl(0x83); }
+#elif defined(__GFX10__)
+static __device__ __forceinline__ long long clock64() { return __builtin_amdgcn_s_memtime(); }
+#else
+static __device__ __forceinline__ long long clock64() { return __builtin_readcyclecounter(); }
+#endif
 static __TL_FN clock_t clock() { return clock64(); }
 
 #define NULL __null

@@ -28,11 +28,10 @@ __TL_OCML(acos) __TL_OCML(acosh) __TL_OCML(asin) __TL_OCML(asinh) __TL_OCML(atan
 __TL_OCML(cos) __TL_OCML(cosh) __TL_OCML(cospi) __TL_OCML(sin) __TL_OCML(sinh) __TL_OCML(sinpi)
 __TL_OCML(tan) __TL_OCML(tanh) __TL_OCML(cbrt) __TL_OCML(rcbrt) __TL_OCML(rsqrt)
 __TL_OCML(erf) __TL_OCML(erfc) __TL_OCML(erfcinv) __TL_OCML(erfcx) __TL_OCML(erfinv)
-__TL_OCML(exp) __TL_OCML(exp10) __TL_OCML(exp2) __TL_OCML(expm1)
-__TL_OCML(log) __TL_OCML(log10) __TL_OCML(log1p) __TL_OCML(log2) __TL_OCML(logb)
-__TL_OCML(j0) __TL_OCML(j1) __TL_OCML(y0) __TL_OCML(y1) __TL_OCML(lgamma) __TL_OCML(tgamma)
+__TL_OCML(exp2) __TL_OCML(expm1) __TL_OCML(log1p) __TL_OCML(log2) __TL_OCML(logb)
+__TL_OCML(j0) __TL_OCML(j1) __TL_OCML(y0) __TL_OCML(y1) __TL_OCML(lgamma)
 __TL_OCML_AS(normcdf, ncdf) __TL_OCML_AS(normcdfinv, ncdfinv)
-__TL_OCML_AS(cyl_bessel_i0, i0) __TL_OCML_AS(cyl_bessel_i1, i1)
+__TL_OCML_AS(cyl_bessel_i0, i0)
 __TL_OCML2(atan2) __TL_OCML2(fdim) __TL_OCML2(fmod) __TL_OCML2(hypot) __TL_OCML2(rhypot)
 __TL_OCML2(nextafter) __TL_OCML2(pow) __TL_OCML2(remainder)
 __TL_BUILTIN(ceil) __TL_BUILTIN(floor) __TL_BUILTIN(trunc) __TL_BUILTIN(round) __TL_BUILTIN(rint)
@@ -44,6 +43,22 @@ __TL_OCML(sqrt)
 __TL_BUILTIN(sqrt)
 #endif
 __TL_BUILTIN2(copysign) __TL_BUILTIN2(fmax) __TL_BUILTIN2(fmin)
+
+// ROCm 6.3's function of floats loses digits for a negative argument, and gives zero from -32 down.
+__TL_DECLARE(float, __ocml_tgamma_f32(float))
+__TL_DECLARE(double, __ocml_tgamma_f64(double))
+namespace __tl {
+__TL_FN float gamma(float x) { return x < 0 ? float(__ocml_tgamma_f64(x)) : __ocml_tgamma_f32(x); }
+}  // namespace __tl
+__TL_UNARY(tgamma, __tl::gamma, __ocml_tgamma_f64)
+
+// AMD's function of doubles gives a NaN from -8 down.
+__TL_DECLARE(float, __ocml_i1_f32(float))
+__TL_DECLARE(double, __ocml_i1_f64(double))
+namespace __tl {
+__TL_FN double bessel_i1(double x) { return copysign(__ocml_i1_f64(fabs(x)), x); }
+}  // namespace __tl
+__TL_UNARY(cyl_bessel_i1, __ocml_i1_f32, __tl::bessel_i1)
 
 // Functions of other shapes. `f` is the suffix of the name, and `b` that of the compiler's built-in.
 #define __TL_PRIVATE __attribute__((address_space(5)))
@@ -75,13 +90,15 @@ __TL_BUILTIN2(copysign) __TL_BUILTIN2(fmax) __TL_BUILTIN2(fmin)
     __TL_MATH void sincospi##f(T x, T* s, T* c) { *s = sinpi(x), *c = cospi(x); }                      \
     __TL_MATH T norm3d##f(T x, T y, T z) { return __ocml_len3_##ocml(x, y, z); }                       \
     __TL_MATH T norm4d##f(T x, T y, T z, T w) { return __ocml_len4_##ocml(x, y, z, w); }               \
-    __TL_MATH T rnorm3d##f(T x, T y, T z) { return 1 / norm3d##f(x, y, z); }                           \
-    __TL_MATH T rnorm4d##f(T x, T y, T z, T w) { return 1 / norm4d##f(x, y, z, w); }
+    __TL_MATH T rnorm3d##f(T x, T y, T z) { return __ocml_rlen3_##ocml(x, y, z); }                     \
+    __TL_MATH T rnorm4d##f(T x, T y, T z, T w) { return __ocml_rlen4_##ocml(x, y, z, w); }
 #define __TL_PER_TYPE(T, b, ocml)                                                \
     __TL_DECLARE(int, __ocml_ilogb_##ocml(T))                                    \
     __TL_DECLARE(T, __ocml_pown_##ocml(T, int))                                  \
     __TL_DECLARE(T, __ocml_len3_##ocml(T, T, T))                                 \
     __TL_DECLARE(T, __ocml_len4_##ocml(T, T, T, T))                              \
+    __TL_DECLARE(T, __ocml_rlen3_##ocml(T, T, T))                                \
+    __TL_DECLARE(T, __ocml_rlen4_##ocml(T, T, T, T))                             \
     extern "C" __device__ T __ocml_remquo_##ocml(T, T, __TL_PRIVATE int*);       \
     extern "C" __device__ T __ocml_sincos_##ocml(T, __TL_PRIVATE T*);            \
     __TL_SHAPES(T, , b, ocml)                                                    \
@@ -153,6 +170,15 @@ __TL_MATH float __powf(float x, float y) { return __builtin_amdgcn_exp2f(y * __l
 __TL_MATH float __saturatef(float x) { return fminf(fmaxf(x, 0.0f), 1.0f); }
 __TL_MATH float __frsqrt_rn(float x) { return float(rsqrt(double(x))); }
 
+// Fast math replaces these functions of floats by their intrinsics, as on NVIDIA.
+#ifdef __TL_FAST_MATH
+#define __TL_REPLACEABLE(name) \
+    __TL_DECLARE(double, __ocml_##name##_f64(double)) __TL_UNARY(name, __##name##f, __ocml_##name##_f64)
+#else
+#define __TL_REPLACEABLE __TL_OCML
+#endif
+__TL_REPLACEABLE(exp) __TL_REPLACEABLE(exp10) __TL_REPLACEABLE(log) __TL_REPLACEABLE(log10)
+
 // Sources use these intrinsics to keep a product and a sum from being fused, and AMD's compiler fuses across
 // functions whatever a pragma says. The compiler cannot see through an empty `asm`.
 namespace __tl {
@@ -164,12 +190,22 @@ template <class T> __device__ __forceinline__ T unfused(T x) {
 #define __TL_NEAREST(T, p)                                                                         \
     __TL_MATH T __##p##add_rn(T x, T y) { return __tl::unfused(x) + __tl::unfused(y); }            \
     __TL_MATH T __##p##sub_rn(T x, T y) { return __tl::unfused(x) - __tl::unfused(y); }            \
-    __TL_MATH T __##p##mul_rn(T x, T y) { return __tl::unfused(x * y); }                           \
-    __TL_MATH T __##p##div_rn(T x, T y) { return x / y; }                                          \
-    __TL_MATH T __##p##rcp_rn(T x) { return 1 / x; }                                               \
-    __TL_MATH T __##p##sqrt_rn(T x) { return sqrt(x); }
+    __TL_MATH T __##p##mul_rn(T x, T y) { return __tl::unfused(x * y); }
 __TL_NEAREST(float, f)
 __TL_NEAREST(double, d)
+__TL_MATH double __ddiv_rn(double x, double y) { return x / y; }
+__TL_MATH double __drcp_rn(double x) { return 1 / x; }
+__TL_MATH double __dsqrt_rn(double x) { return sqrt(x); }
+
+// Fast math makes the quotient and the root of floats approximate, but not those of doubles. Rounding twice is harmless
+// here, so the compiler turns each of these two into the correctly rounded operation on floats.
+__TL_MATH float __fdiv_rn(float x, float y) { return float(double(x) / double(y)); }
+#if __clang_major__ < 18
+__TL_MATH float __fsqrt_rn(float x) { return float(sqrt(__tl::unfused(double(x)))); }
+#else
+__TL_MATH float __fsqrt_rn(float x) { return float(sqrt(double(x))); }
+#endif
+__TL_MATH float __frcp_rn(float x) { return __fdiv_rn(1, x); }
 __TL_MATH float __fmaf_rn(float x, float y, float z) { return fma(x, y, z); }
 __TL_MATH float __fmaf_ieee_rn(float x, float y, float z) { return fma(x, y, z); }
 __TL_MATH double __fma_rn(double x, double y, double z) { return fma(x, y, z); }
