@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use twinlane::{Binary, CompileOptions, Grid, Module, bf16, f16};
 
-use crate::support::Rig;
+use crate::support::{self, Rig};
 
 const FILES: [&str; 11] = [
     "affine",
@@ -74,6 +74,26 @@ fn every_file_compiles_to_the_same_kernels_for_every_target() {
         total += all[0].len();
     }
     // What NVRTC finds for sm_90 with NVIDIA's own headers, so kernels cannot vanish from all targets alike.
+    assert_eq!(total, 755);
+}
+
+/// With `HSA_STANDIN_CHECK_CODE=1`, a module loads only if the interpreter knows all of its instructions.
+#[test]
+#[ignore = "needs TWINLANE_CANDLE_KERNELS"]
+fn the_interpreter_knows_every_instruction_of_every_file() {
+    if support::interpreted_processor().is_none() {
+        skip!("it needs the interpreter");
+    }
+    assert_eq!(env::var("HSA_STANDIN_CHECK_CODE").as_deref(), Ok("1"));
+    let rig = Rig::new();
+    let mut total = 0;
+    for file in FILES {
+        let module = module(&rig, file);
+        for name in module.kernel_names() {
+            module.kernel(name).unwrap();
+            total += 1;
+        }
+    }
     assert_eq!(total, 755);
 }
 

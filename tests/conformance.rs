@@ -17,6 +17,7 @@ mod graphs;
 mod growth;
 mod hip;
 mod interop;
+mod interpreter;
 mod kernels;
 mod memory;
 mod no_device;

@@ -242,6 +242,9 @@ mod handlers {
             // SAFETY: it ends this process at once.
             unsafe { libc::_exit(STATUS) };
         }
+        if support::backend() == BackendKind::Hip && !support::lacks_rocblas() {
+            skip!("rocBLAS's own exit handler waits for the device");
+        }
         ends_with_status(|| {
             // Registered after HIP has started, the handler runs before HIP's own.
             let _platform = twinlane_hip::platform().unwrap();

@@ -2,10 +2,12 @@
 
 mod atomics;
 mod curand;
+mod exact;
 mod groups;
 mod implied;
 mod microscaling;
 mod numbers;
+mod waiting;
 mod warps;
 
 use twinlane::{BackendKind, CompileOptions, Grid, Module};

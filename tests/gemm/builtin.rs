@@ -2,13 +2,13 @@
 
 use twinlane::internals::Phase;
 use twinlane::{
-    Buffer, Device, Error, ErrorKind, Float, GemmKernels, GemmOptions, GraphUpdate, Matrix, Result, Stream,
-    bf16, f16,
+    BackendKind, Buffer, Device, Error, ErrorKind, Float, GemmKernels, GemmOptions, GraphUpdate, Matrix,
+    Result, Stream, bf16, f16,
 };
 
 use super::{Stored, numbers};
 use crate::support::random::{Rng, for_seeds};
-use crate::support::{Rig, assert_error, heap, lacks_rocblas};
+use crate::support::{Rig, assert_error, backend, heap, lacks_rocblas};
 
 fn on(kernels: GemmKernels) -> GemmOptions {
     GemmOptions::new().kernels(kernels)
@@ -160,6 +160,45 @@ fn random_f64_products_match_plain_loops() {
 #[test]
 fn random_products_match_plain_loops_on_64_lanes() {
     check_random_products(Rig::simulated(1, |options| options.warp_size(64)), bf16::from_f64, f64::from);
+}
+
+/// Among these sizes rocBLAS chooses kernels that use the matrix instructions, MFMA and WMMA.
+fn check_rocblas_products<T: Float>(from: fn(f64) -> T, to: fn(T) -> f64) {
+    if backend() != BackendKind::Hip {
+        skip!("it needs rocBLAS");
+    }
+    let rig = rig_with_blas!();
+    let stream = rig.gpu().current_stream();
+    for seed in 0..30 {
+        Case::random(&mut Rng(seed)).check(&stream, GemmKernels::Vendor, from, to);
+    }
+    for (seed, size) in
+        (0..).zip([[128, 128, 128, 1], [256, 256, 64, 2], [200, 330, 72, 1], [97, 65, 300, 3]])
+    {
+        let case = Case { alpha: 1.0, ..Case::of_size(&mut Rng(seed), size, 8) };
+        case.check(&stream, GemmKernels::Vendor, from, to);
+    }
+    assert!(rig.calls.count("gemm") > 20);
+}
+
+#[test]
+fn rocblas_products_of_f16_match_plain_loops() {
+    check_rocblas_products(f16::from_f64, f64::from);
+}
+
+#[test]
+fn rocblas_products_of_bf16_match_plain_loops() {
+    check_rocblas_products(bf16::from_f64, f64::from);
+}
+
+#[test]
+fn rocblas_products_of_f32_match_plain_loops() {
+    check_rocblas_products(|value| value as f32, f64::from);
+}
+
+#[test]
+fn rocblas_products_of_f64_match_plain_loops() {
+    check_rocblas_products(|value| value, f64::from);
 }
 
 fn check_large_product<T: Float>(

@@ -30,7 +30,7 @@ macro_rules! skip {
     };
 }
 
-/// A rig for matrix products. rocBLAS cannot run over the stand-in, so there the test is skipped.
+/// A rig for matrix products. The test is skipped on an AMD machine that lacks rocBLAS.
 macro_rules! rig_with_blas {
     () => {
         match $crate::support::lacks_rocblas() {
@@ -67,6 +67,11 @@ pub fn stretched(milliseconds: u64) -> Duration {
 /// The backend under test.
 pub fn backend() -> BackendKind {
     internals::preferred_backend().unwrap()
+}
+
+/// The processor whose machine code the HSA stand-in executes, if the stand-in executes any.
+pub fn interpreted_processor() -> Option<String> {
+    std::env::var("HSA_STANDIN_EXECUTE").ok().filter(|name| !name.is_empty() && backend() == BackendKind::Hip)
 }
 
 /// Whether the driver ends the process when a kernel faults, as HIP does before 7.

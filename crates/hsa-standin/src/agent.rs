@@ -3,14 +3,14 @@
 use std::ffi::c_void;
 
 use crate::abi::{Attribute, InfoOut, Status, Visitor, visit};
-use crate::machine::{AGENTS, ARCHITECTURE, Agent, WAVEFRONT};
+use crate::machine::{self, AGENTS, Agent};
 use crate::{memory, system};
 
 impl Agent {
     fn attribute(&self, attribute: u32) -> Option<Attribute> {
         use attributes::*;
         Some(match attribute {
-            NAME => Attribute::text(if self.is_gpu() { ARCHITECTURE } else { "host" }),
+            NAME => Attribute::text(if self.is_gpu() { machine::architecture() } else { "host" }),
             PRODUCT_NAME => Attribute::text("HSA stand-in"),
             UUID => Attribute::text(&format!("GPU-{:016x}", self.node)),
             DEVICE => Attribute::of(u32::from(self.is_gpu())),
@@ -18,16 +18,17 @@ impl Agent {
             BDFID => Attribute::of(self.node << 8),
             NEAREST_CPU => Attribute::of(&raw const AGENTS[0] as usize),
             MEMORY_AVAIL => Attribute::of(memory::available(self)),
-            CHIP_ID => Attribute::of(0x740fu32),
+            CHIP_ID => Attribute::of(machine::chip_id()),
             VERSION_MAJOR | VERSION_MINOR => Attribute::of(1u16),
             PROFILE | DOMAIN | ASIC_REVISION | NUM_SDMA_XGMI_ENG => Attribute::of(0u32),
 
-            WAVEFRONT_SIZE => Attribute::of(WAVEFRONT),
+            WAVEFRONT_SIZE => Attribute::of(machine::wavefront()),
             WORKGROUP_MAX_SIZE => Attribute::of(1024u32),
             WORKGROUP_MAX_DIM => Attribute::of([1024u16; 3]),
             GRID_MAX_DIM => Attribute::of([i32::MAX, 65535, 65535]),
             QUEUE_MAX_SIZE => Attribute::of(1u32 << 17),
-            COMPUTE_UNIT_COUNT | COOPERATIVE_COMPUTE_UNIT_COUNT | NUM_SIMDS_PER_CU => Attribute::of(4u32),
+            COMPUTE_UNIT_COUNT | COOPERATIVE_COMPUTE_UNIT_COUNT => Attribute::of(4u32),
+            NUM_SIMDS_PER_CU => Attribute::of(if machine::wavefront() == 32 { 2u32 } else { 4 }),
             MAX_WAVES_PER_CU => Attribute::of(32u32),
             NUM_SDMA_ENG => Attribute::of(2u32),
             NUM_XCC => Attribute::of(1u32),
@@ -113,8 +114,7 @@ extern "C" fn hsa_isa_get_info_alt(_isa: u64, attribute: u32, out: InfoOut) -> S
     const NAME_LENGTH: u32 = 0;
     const NAME: u32 = 1;
 
-    // Real cards report their features like this, and a backend must cope with the suffixes.
-    let name = format!("amdgcn-amd-amdhsa--{ARCHITECTURE}:sramecc+:xnack-");
+    let name = format!("amdgcn-amd-amdhsa--{}{}", machine::architecture(), machine::features());
     let value = match attribute {
         NAME_LENGTH => Some(Attribute::of(name.len() as u32 + 1)),
         NAME => Some(Attribute::text(&name)),

@@ -2,9 +2,17 @@
 
 use anyhow::{Result, bail};
 
-pub const PREFIX: &str = "__amd_rocclr_";
+use crate::machine::EXECUTED;
 
-/// Does the work of a blit kernel on the host. `name` is without its [`PREFIX`].
+const PREFIX: &str = "__amd_rocclr_";
+
+/// Whether the host does the work of the kernel `name`. The interpreter would be too slow for large fills and copies.
+pub fn replaces(name: &str) -> bool {
+    let Some(name) = name.strip_prefix(PREFIX) else { return false };
+    EXECUTED.is_none() || name.starts_with("copyBuffer") || name == "fillBufferAligned"
+}
+
+/// Does the work of a blit kernel on the host.
 ///
 /// # Safety
 /// `arguments` point at that kernel's arguments, and the memory that they name is accessible.
@@ -14,7 +22,7 @@ pub unsafe fn run(name: &str, arguments: &[*const u8]) -> Result<()> {
     unsafe {
         let long = |index: usize| arguments[index].cast::<usize>().read();
         let int = |index: usize| arguments[index].cast::<u32>().read() as usize;
-        match name {
+        match name.trim_start_matches(PREFIX) {
             "copyBuffer" if arguments.len() == 9 => {
                 std::ptr::copy((long(0) + long(2)) as *const u8, (long(1) + long(3)) as *mut u8, long(4));
             }

@@ -1,21 +1,37 @@
 //! AMD's code objects: ELF files whose kernels are described in a note.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use object::elf::{self, FileHeader64, SectionHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
-use object::{LittleEndian as Le, U32, U64, pod};
+use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym, SymbolTable};
+use object::{LittleEndian as Le, SymbolIndex, U32, U64, pod};
 use serde::Deserialize;
+
+use crate::packet::Dispatch;
 
 /// The type of the section that [`attach`] adds, from the range that ELF leaves to applications.
 const ATTACHMENT: u32 = elf::SHT_LOUSER + 0x7477;
 const METADATA_NOTE: u32 = 32;
+/// `R_AMDGPU_ABS64` and `R_AMDGPU_RELATIVE64`.
+const ABSOLUTE_64: u32 = 3;
+const RELATIVE_64: u32 = 13;
 
 pub struct CodeObject<'a> {
     /// The segments, laid out as in a card's memory.
     pub image: Vec<u8>,
+    pub relocations: Vec<Relocation>,
     pub symbols: Vec<Symbol>,
+    /// The code of the kernels, and of the functions that the kernels call.
+    pub functions: Vec<Symbol>,
     pub kernels: Vec<Kernel>,
     pub attachment: Option<&'a [u8]>,
+}
+
+/// An address that is stored in the image, as in a table of virtual functions.
+pub struct Relocation {
+    /// Where in the image the address is stored.
+    pub offset: usize,
+    /// The offset in the image that the address names.
+    pub target: u64,
 }
 
 pub struct Symbol {
@@ -40,6 +56,8 @@ pub struct Kernel {
     pub descriptor: String,
     #[serde(rename = ".group_segment_fixed_size")]
     pub static_shared_bytes: u32,
+    #[serde(rename = ".uses_dynamic_stack", default)]
+    pub uses_dynamic_stack: bool,
     #[serde(rename = ".args", default)]
     arguments: Vec<Argument>,
 }
@@ -54,18 +72,44 @@ pub struct Argument {
     kind: String,
 }
 
+impl Symbol {
+    fn all_of_type(table: &SymbolTable<'_, FileHeader64<Le>>, symbol_type: u8) -> Result<Vec<Self>> {
+        let mut symbols = Vec::new();
+        for symbol in table.iter().filter(|symbol| symbol.st_type() == symbol_type) {
+            symbols.push(Self {
+                name: String::from_utf8_lossy(table.symbol_name(Le, symbol)?).into_owned(),
+                offset: symbol.st_value(Le) as usize,
+                bytes: symbol.st_size(Le) as usize,
+            });
+        }
+        Ok(symbols)
+    }
+}
+
 impl Kernel {
     /// The arguments that the source declares.
     pub fn arguments(&self) -> impl Iterator<Item = &Argument> {
         self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"))
+    }
+
+    /// Where a dispatch has each of [`arguments`](Self::arguments).
+    pub fn argument_addresses(&self, packet: &Dispatch) -> impl Iterator<Item = *const u8> {
+        let start = packet.arguments as *const u8;
+        self.arguments().map(move |argument| start.wrapping_add(argument.offset))
     }
 }
 
 impl<'a> CodeObject<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self> {
         let header = FileHeader64::<Le>::parse(file)?;
-        let mut parsed =
-            Self { image: Vec::new(), symbols: Vec::new(), kernels: Vec::new(), attachment: None };
+        let mut parsed = Self {
+            image: Vec::new(),
+            relocations: Vec::new(),
+            symbols: Vec::new(),
+            functions: Vec::new(),
+            kernels: Vec::new(),
+            attachment: None,
+        };
 
         let segments = header.program_headers(Le, file)?;
         for segment in segments.iter().filter(|segment| segment.p_type(Le) == elf::PT_LOAD) {
@@ -78,17 +122,28 @@ impl<'a> CodeObject<'a> {
 
         let sections = header.sections(Le, file)?;
         let symbols = sections.symbols(Le, file, elf::SHT_DYNSYM)?;
-        for symbol in symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_OBJECT) {
-            parsed.symbols.push(Symbol {
-                name: String::from_utf8_lossy(symbols.symbol_name(Le, symbol)?).into_owned(),
-                offset: symbol.st_value(Le) as usize,
-                bytes: symbol.st_size(Le) as usize,
-            });
-        }
+        parsed.symbols = Symbol::all_of_type(&symbols, elf::STT_OBJECT)?;
+        parsed.functions = Symbol::all_of_type(&sections.symbols(Le, file, elf::SHT_SYMTAB)?, elf::STT_FUNC)?;
 
+        let is_for_amd = header.e_machine(Le) == elf::EM_AMDGPU;
         for section in sections.iter() {
             if section.sh_type(Le) == ATTACHMENT {
                 parsed.attachment = Some(section.data(Le, file)?);
+            }
+            if let Some((relocations, _)) = section.rela(Le, file)?.filter(|_| is_for_amd) {
+                for relocation in relocations {
+                    let symbol = match relocation.r_type(Le, false) {
+                        RELATIVE_64 => 0,
+                        ABSOLUTE_64 => {
+                            symbols.symbol(SymbolIndex(relocation.r_sym(Le, false) as usize))?.st_value(Le)
+                        }
+                        other => bail!("a relocation of type {other} is not implemented"),
+                    };
+                    parsed.relocations.push(Relocation {
+                        offset: relocation.r_offset(Le) as usize,
+                        target: symbol.wrapping_add_signed(relocation.r_addend(Le)),
+                    });
+                }
             }
             for note in section.notes(Le, file)?.into_iter().flatten() {
                 let note = note?;

@@ -4,12 +4,14 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use twinlane_compile::{CompileOptions, Target, headers};
 
-use crate::machine::ARCHITECTURE;
+use crate::machine;
 
 /// Twinlane's prelude ends, and the user's part of a source begins, at this line.
 const USERS_PART: &str = "#line 1 \"<defines>\"\n";
 /// How Twinlane starts a branch that it expects hipRTC to skip.
 const BRANCH_CHECK: &str = "#error __twinlane_branch_";
+/// What Twinlane puts first in a kernel that has a wavefront for each warp.
+const KERNEL_ENTRY: &str = "__TL_KERNEL_ENTRY";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CompileInputs {
@@ -26,11 +28,12 @@ impl CompileInputs {
         // A source with no prelude comes from a program that calls hipRTC itself.
         let (prelude, source) = source.split_at(source.find(USERS_PART).unwrap_or(0));
         let native_warp = !prelude.contains("#define TWINLANE_WARP_SIZE 32\n");
-        let added = headers::for_target(&Target::parse(ARCHITECTURE)?, "", &CompileOptions::new(), None);
+        let added =
+            headers::for_target(&Target::parse(machine::architecture())?, "", &CompileOptions::new(), None);
         // Headers are also matched by name, in case the stand-in was built before one of Twinlane's headers was edited.
         headers.retain(|header @ (name, _)| !name.starts_with("twinlane/") && !added.files.contains(header));
         // The simulator may take other branches than hipRTC does.
-        let source = source.replace(BRANCH_CHECK, "// ");
+        let source = source.replace(BRANCH_CHECK, "// ").replace(KERNEL_ENTRY, "");
         Ok(Self { source, headers, native_warp, ..Self::default() })
     }
 

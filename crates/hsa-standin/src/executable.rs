@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
-use twinlane_sim::kernel;
 
 use crate::abi::{self, Attribute, InfoOut, Out, Status, write_out};
-use crate::blit;
 use crate::code_object::{self, CodeObject};
-use crate::machine::Agent;
+use crate::image::Image;
+use crate::machine::{Agent, EXECUTED};
 use crate::packet::Dispatch;
-use crate::sim_build::SimBuild;
+use crate::sim_build::{self, SimBuild};
+use crate::{blit, interpreted};
 
 /// What an `hsa_executable_t` points at. HIP loads one code object into each executable.
 #[derive(Default)]
 struct Executable {
     symbols: BTreeMap<String, Symbol>,
     /// The image and the simulator's build keep the symbols' addresses valid.
-    _image: Vec<u8>,
+    _image: Option<Arc<Image>>,
     _sim_build: Option<SimBuild>,
 }
 
@@ -29,12 +29,20 @@ struct Symbol {
     address: usize,
     bytes: usize,
     is_kernel: bool,
+    uses_dynamic_stack: bool,
 }
 
 struct Kernel {
     metadata: code_object::Kernel,
     /// An error is reported only if the kernel is dispatched, since libraries load many kernels that they never run.
-    sim_build: Result<twinlane_sim::kernel::Kernel>,
+    body: Result<Body>,
+}
+
+enum Body {
+    Interpreted(interpreted::Kernel),
+    Simulated(sim_build::SimKernel),
+    /// One of HIP's own kernels, whose work the host does.
+    Blit,
 }
 
 /// The kernels of all executables, by the address of their descriptors.
@@ -42,26 +50,37 @@ static KERNELS: Mutex<BTreeMap<usize, Arc<Kernel>>> = Mutex::new(BTreeMap::new()
 
 impl Executable {
     fn load(file: &[u8]) -> Result<Self> {
-        let CodeObject { mut image, symbols, kernels, attachment } = CodeObject::parse(file)?;
-        let sim_build = SimBuild::build(file, attachment);
-        let base = image.as_mut_ptr() as usize;
+        let CodeObject { image, relocations, symbols, functions, kernels, attachment } =
+            CodeObject::parse(file)?;
+        interpreted::check_if_asked(&image, &functions)?;
+        let image = Arc::new(Image::load(image, &relocations)?);
+        let sim_build = SimBuild::build(file, attachment.filter(|_| EXECUTED.is_none()));
+        let base = image.range().start as usize;
         let place = |symbol: code_object::Symbol| {
             let variable =
                 sim_build.as_ref().ok().and_then(|sim_build| sim_build.module.global(&symbol.name));
             let address = variable.map_or(base + symbol.offset, |(address, _)| address as usize);
-            (symbol.name, Symbol { address, bytes: symbol.bytes, is_kernel: false })
+            (
+                symbol.name,
+                Symbol { address, bytes: symbol.bytes, is_kernel: false, uses_dynamic_stack: false },
+            )
         };
         let mut symbols: BTreeMap<_, _> = symbols.into_iter().map(place).collect();
         for metadata in kernels {
             let descriptor = symbols.get_mut(&metadata.descriptor).context("a kernel has no descriptor")?;
             descriptor.is_kernel = true;
-            let sim_build = sim_build
-                .as_ref()
-                .map_err(|error| anyhow!("{error:#}"))
-                .and_then(|sim_build| sim_build.kernel(&metadata));
-            KERNELS.lock().insert(descriptor.address, Arc::new(Kernel { metadata, sim_build }));
+            descriptor.uses_dynamic_stack = metadata.uses_dynamic_stack;
+            let body = match (*EXECUTED, &sim_build) {
+                _ if blit::replaces(&metadata.name) => Ok(Body::Blit),
+                (Some(processor), _) => {
+                    interpreted::Kernel::new(processor, &image, descriptor.address).map(Body::Interpreted)
+                }
+                (None, Ok(sim_build)) => sim_build.kernel(&metadata).map(Body::Simulated),
+                (None, Err(error)) => Err(anyhow!("{error:#}")),
+            };
+            KERNELS.lock().insert(descriptor.address, Arc::new(Kernel { metadata, body }));
         }
-        Ok(Self { symbols, _image: image, _sim_build: sim_build.ok() })
+        Ok(Self { symbols, _image: Some(image), _sim_build: sim_build.ok() })
     }
 }
 
@@ -79,7 +98,7 @@ impl Drop for Executable {
 /// # Safety
 /// The packet's arguments match the kernel's parameters, and the kernel stays inside the memory that they name.
 pub unsafe fn dispatch(packet: &Dispatch, is_cooperative: bool) -> Result<()> {
-    let kernel = KERNELS.lock().get(&packet.kernel).cloned();
+    let kernel = KERNELS.lock().get(&(packet.kernel as usize)).cloned();
     let kernel = kernel.context("a kernel was dispatched after its module was unloaded")?;
     // SAFETY: the caller keeps this function's contract.
     unsafe { kernel.run(packet, is_cooperative) }
@@ -88,24 +107,15 @@ pub unsafe fn dispatch(packet: &Dispatch, is_cooperative: bool) -> Result<()> {
 
 impl Kernel {
     unsafe fn run(&self, packet: &Dispatch, is_cooperative: bool) -> Result<()> {
-        let arguments =
-            self.metadata.arguments().map(|argument| packet.arguments.wrapping_add(argument.offset));
-        if let Some(name) = self.metadata.name.strip_prefix(blit::PREFIX) {
-            // SAFETY: as for `dispatch`.
-            return unsafe { blit::run(name, &arguments.collect::<Vec<_>>()) };
+        let metadata = &self.metadata;
+        // SAFETY: as for `dispatch`.
+        unsafe {
+            match self.body.as_ref().map_err(|error| anyhow!("{error:#}"))? {
+                Body::Interpreted(kernel) => kernel.run(packet),
+                Body::Simulated(kernel) => kernel.run(metadata, packet, is_cooperative),
+                Body::Blit => blit::run(&metadata.name, &Vec::from_iter(metadata.argument_addresses(packet))),
+            }
         }
-        let sim_build = self.sim_build.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-        let block = packet.block.map(u32::from);
-        let grid = std::array::from_fn(|axis| packet.threads[axis] / block[axis]);
-        ensure!(
-            (0..3).all(|axis| grid[axis] * block[axis] == packet.threads[axis]),
-            "its last block is not whole"
-        );
-        let shared_bytes = packet.shared_bytes.saturating_sub(self.metadata.static_shared_bytes);
-        let values: Vec<*const c_void> = arguments.map(<*const u8>::cast).collect();
-        let run = if is_cooperative { kernel::Kernel::run_cooperative } else { kernel::Kernel::run };
-        // SAFETY: as for `dispatch`, and the simulator's kernel has parameters of the same sizes.
-        unsafe { run(sim_build, grid, block, shared_bytes, &values) }.map_err(|fault| anyhow!("{fault}"))
     }
 }
 
@@ -188,7 +198,7 @@ extern "C" fn hsa_executable_symbol_get_info(symbol: &Symbol, attribute: u32, ou
     let value = match attribute {
         TYPE => Some(Attribute::of(u32::from(symbol.is_kernel))),
         VARIABLE_SIZE => Some(Attribute::of(symbol.bytes as u32)),
-        DYNAMIC_CALL_STACK => Some(Attribute::of(false)),
+        DYNAMIC_CALL_STACK => Some(Attribute::of(symbol.uses_dynamic_stack)),
         VARIABLE_ADDRESS | KERNEL_OBJECT => Some(Attribute::of(symbol.address)),
         _ => None,
     };

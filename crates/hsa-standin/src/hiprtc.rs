@@ -19,7 +19,7 @@ use crate::{abi, code_object};
 
 const INTERNAL_ERROR: hiprtcResult = 11;
 
-static REAL: LazyLock<Hiprtc> = LazyLock::new(|| {
+pub static REAL: LazyLock<Hiprtc> = LazyLock::new(|| {
     let file =
         std::env::var_os("HSA_STANDIN_HIPRTC").expect("HSA_STANDIN_HIPRTC is not set; see `cargo xtask env`");
     // SAFETY: the variable names a hipRTC.

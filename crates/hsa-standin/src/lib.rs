@@ -4,13 +4,18 @@
 //! a thread, and signals are atomics. Everything above HSA (streams, events, capture, graphs, module
 //! loading, the packing of arguments) is AMD's own code.
 //!
-//! Nothing here can execute AMD's machine code. So this library also sits between Twinlane and the real hipRTC
-//! (`hiprtc.rs`), and adds the source to each code object as an extra section (`compile_inputs.rs`). The section travels
-//! through the disk cache and saved binaries like the rest of the file. When HIP loads the code object, the source is
-//! built for the simulator (`sim_build.rs`). A dispatch runs the simulator's build on the argument buffer that HIP
-//! filled. Twinlane itself has no hook for any of this.
+//! Kernels run in one of two ways. If `HSA_STANDIN_EXECUTE` names a processor, the cards are of that processor, and an
+//! interpreter executes the code object that HIP loaded (`interpreted.rs`).
 //!
-//! `cargo xtask env` sets it up, and `docs/testing.md` says what it does and does not prove.
+//! Otherwise, for speed, the simulator runs in the code object's place. This library then sits between Twinlane and
+//! the real hipRTC (`hiprtc.rs`), and adds the source to each code object as an extra section (`compile_inputs.rs`).
+//! The section travels through the disk cache and saved binaries like the rest of the file. When HIP loads the code
+//! object, the source is built for the simulator (`sim_build.rs`). A dispatch runs the simulator's build on the
+//! argument buffer that HIP filled.
+//!
+//! Twinlane itself has no hook for any of this.
+//!
+//! `cargo xtask env` sets it up, and `docs/testing.md` and `docs/amd-interpreter.md` say what it does and does not prove.
 //!
 //! The exported functions take references where C passes handles, since the stand-in's handles are addresses
 //! and HIP passes back only what it was given.
@@ -32,6 +37,8 @@ mod copy;
 mod executable;
 mod handler;
 mod hiprtc;
+mod image;
+mod interpreted;
 mod machine;
 mod memory;
 mod packet;

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 
 use parking_lot::Mutex;
@@ -21,13 +22,22 @@ struct Allocation {
 
 struct Memory {
     by_address: BTreeMap<usize, Allocation>,
+    /// The other memory that kernels may access: loaded code objects, and pinned memory. The ranges may overlap.
+    exposed: Vec<Range<usize>>,
     /// How many [`DeviceAccess`] guards are alive.
     accessors: usize,
 }
 
-static MEMORY: Mutex<Memory> = Mutex::new(Memory { by_address: BTreeMap::new(), accessors: 0 });
+static MEMORY: Mutex<Memory> =
+    Mutex::new(Memory { by_address: BTreeMap::new(), exposed: Vec::new(), accessors: 0 });
 
 impl Memory {
+    /// The allocation that holds an address, and where that allocation starts.
+    fn find(&self, address: usize) -> Option<(&usize, &Allocation)> {
+        let nearest = self.by_address.range(..=address).next_back();
+        nearest.filter(|(base, allocation)| address - *base < allocation.bytes)
+    }
+
     fn protect_device_memory(&self) {
         for (&address, allocation) in &self.by_address {
             if allocation.pool.owner.is_gpu() {
@@ -37,7 +47,7 @@ impl Memory {
     }
 }
 
-fn protect(address: usize, bytes: usize, accessible: bool) {
+pub fn protect(address: usize, bytes: usize, accessible: bool) {
     let protection = if accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
     // SAFETY: the range is a live allocation's mapping, which holds no Rust value.
     let status = unsafe { libc::mprotect(address as *mut c_void, bytes, protection) };
@@ -71,6 +81,33 @@ pub fn register(address: usize, bytes: usize, pool: &'static Pool) {
 /// Undoes [`register`], and gives the allocation's size.
 pub fn unregister(address: usize) -> Option<usize> {
     MEMORY.lock().by_address.remove(&address).map(|allocation| allocation.bytes)
+}
+
+/// Lets kernels access host memory that is no allocation.
+pub fn expose(address: usize, bytes: usize) {
+    MEMORY.lock().exposed.push(address..address + bytes);
+}
+
+/// Undoes [`expose`].
+pub fn conceal(address: usize) {
+    let exposed = &mut MEMORY.lock().exposed;
+    if let Some(index) = exposed.iter().position(|range| range.start == address) {
+        exposed.remove(index);
+    }
+}
+
+/// The allocation or the exposed range that holds an address.
+pub fn range_for_kernels(address: usize) -> Option<Range<usize>> {
+    let memory = MEMORY.lock();
+    match memory.find(address) {
+        Some((&base, allocation)) => Some(base..base + allocation.bytes),
+        None => memory
+            .exposed
+            .iter()
+            .filter(|range| range.contains(&address))
+            .max_by_key(|range| range.end)
+            .cloned(),
+    }
 }
 
 /// A guard that keeps device memory accessible.
@@ -124,18 +161,25 @@ unsafe extern "C" fn hsa_amd_memory_pool_free(address: usize) -> Status {
     Status::SUCCESS
 }
 
-/// Pinning pageable memory changes nothing, since the "device" can already reach all host memory.
+/// Pinned memory keeps its address, since the "device" is in this process.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_memory_lock_to_pool(
     address: usize,
-    _bytes: usize,
+    bytes: usize,
     _agents: *const &Agent,
     _agent_count: i32,
     _pool: &Pool,
     _flags: u32,
     out: Out<'_, usize>,
 ) -> Status {
+    expose(address, bytes);
     write_out(out, address)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_memory_unlock(address: usize) -> Status {
+    conceal(address);
+    Status::SUCCESS
 }
 
 /// The start of `hsa_amd_pointer_info_t`, which every version of HIP has room for.
@@ -164,8 +208,7 @@ extern "C" fn hsa_amd_pointer_info(
         count.write(0);
     }
     let memory = MEMORY.lock();
-    let nearest = memory.by_address.range(..=address).next_back();
-    let found = nearest.filter(|(base, allocation)| address - *base < allocation.bytes);
+    let found = memory.find(address);
     let base = found.map_or(0, |(&base, _)| base);
     let info = PointerInfo {
         size: size_of::<PointerInfo>() as u32,

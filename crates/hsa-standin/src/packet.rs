@@ -1,26 +1,11 @@
 //! The 64-byte packets that HIP writes into a queue.
 
+pub use amd_interpreter::Dispatch;
+
 use crate::signal::{Condition, Signal};
 
 /// The type of a slot that holds no packet.
 pub const EMPTY: u16 = 1;
-
-/// `hsa_kernel_dispatch_packet_t`, without the completion signal. The header is not read through this type.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Dispatch {
-    _header: u32,
-    pub block: [u16; 3],
-    _reserved: u16,
-    /// The grid, in threads.
-    pub threads: [u32; 3],
-    _private_bytes: u32,
-    /// Static and dynamic shared memory together.
-    pub shared_bytes: u32,
-    /// The address of the kernel's descriptor.
-    pub kernel: usize,
-    pub arguments: *const u8,
-}
 
 /// `hsa_barrier_and_packet_t`: waits for each signal to be zero.
 #[derive(Clone, Copy)]
@@ -54,7 +39,7 @@ pub struct Packet {
 
 impl Packet {
     /// # Safety
-    /// `slot` holds a whole packet, and its signals are the stand-in's.
+    /// `slot` is aligned to 64 bytes and holds a whole packet, and its signals are the stand-in's.
     pub unsafe fn read(slot: *const u8) -> Self {
         const VENDOR: u8 = 0;
         const DISPATCH: u8 = 2;

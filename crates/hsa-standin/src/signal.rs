@@ -1,6 +1,7 @@
 //! Signals: the counters through which queues, copies and the host wait for each other.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU64};
@@ -18,10 +19,13 @@ use crate::system;
 pub struct Signal {
     kind: i64,
     value: AtomicI64,
-    mailbox: [u64; 2],
+    /// A kernel that changes the value writes to this address and raises an interrupt, unless the address is null.
+    mailbox: AtomicU64,
+    event: u64,
     /// When the signal's operation began and ended.
     times: [AtomicU64; 2],
-    reserved: [u64; 2],
+    /// What `mailbox` points at.
+    reserved: [AtomicU64; 2],
     /// Notified, and then removed, at the next change of the value.
     listeners: Mutex<Vec<Arc<Notifier>>>,
 }
@@ -30,12 +34,34 @@ pub struct Signal {
 /// using the signal when the waiter sees the new value and destroys the signal.
 static SPARE: Mutex<VecDeque<&'static Signal>> = Mutex::new(VecDeque::new());
 
+/// Every signal, by its address.
+static ALL: Mutex<BTreeMap<usize, &'static Signal>> = Mutex::new(BTreeMap::new());
+
 impl Signal {
     pub fn new(value: i64) -> &'static Self {
         let spare = SPARE.lock().pop_front();
-        let signal = spare.unwrap_or_else(|| Box::leak(Box::new(Self { kind: 1, ..Self::default() })));
+        let signal = spare.unwrap_or_else(Self::allocate);
         signal.value.store(value, SeqCst);
         signal
+    }
+
+    fn allocate() -> &'static Self {
+        let signal: &Self = Box::leak(Box::new(Self { kind: 1, ..Self::default() }));
+        signal.mailbox.store(signal.reserved[0].as_ptr() as u64, SeqCst);
+        ALL.lock().insert(signal.range_for_kernels().start, signal);
+        signal
+    }
+
+    /// The signal whose [`range_for_kernels`](Self::range_for_kernels) holds an address.
+    pub fn containing(address: usize) -> Option<&'static Self> {
+        let nearest = ALL.lock().range(..=address).next_back().map(|(_, &signal)| signal);
+        nearest.filter(|signal| signal.range_for_kernels().contains(&address))
+    }
+
+    /// The addresses of the `amd_signal_t`.
+    pub fn range_for_kernels(&self) -> Range<usize> {
+        let start = &raw const *self as usize;
+        start..start + std::mem::offset_of!(Self, listeners)
     }
 
     /// Returns the current value, and has `notifier` notified when the value next changes.
@@ -59,7 +85,7 @@ impl Signal {
         self.add(-1);
     }
 
-    fn notify_listeners(&self) {
+    pub fn notify_listeners(&self) {
         for listener in self.listeners.lock().drain(..) {
             listener.notify();
         }

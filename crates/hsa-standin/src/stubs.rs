@@ -30,7 +30,6 @@ succeed! {
     hsa_amd_agents_allow_access
     hsa_amd_coherency_set_type
     hsa_amd_enable_logging
-    hsa_amd_memory_unlock
     hsa_amd_profiling_async_copy_enable
     hsa_amd_profiling_set_profiler_enabled
     hsa_amd_queue_cu_set_mask

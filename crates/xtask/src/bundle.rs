@@ -10,7 +10,7 @@ use crate::cargo::{self, Target};
 use crate::process;
 
 /// Packages whose tests and programs never reach a GPU.
-const HOST_ONLY: [&str; 3] = ["xtask", "hsa-standin", "twinlane-sim"];
+const HOST_ONLY: [&str; 4] = ["xtask", "amd-interpreter", "hsa-standin", "twinlane-sim"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::process::quote;
-use crate::vendor::{self, Hip};
+use crate::vendor::{self, Hip, Processor};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -13,6 +13,12 @@ pub struct Options {
     /// Leave the HSA stand-in out, so that HIP sees only real cards.
     #[arg(long)]
     no_standin: bool,
+    /// Have the stand-in present this processor, and execute AMD's machine code in place of the simulator's build.
+    #[arg(long, value_name = "PROCESSOR", conflicts_with_all = ["no_standin", "rccl"])]
+    execute: Option<Processor>,
+    /// HIP 7.2 with its rocBLAS, whose kernels only `--execute` can run.
+    #[arg(long, requires = "execute", conflicts_with = "hip")]
+    rocblas: bool,
     /// HIP 7.2 over the stand-in, with its RCCL.
     #[arg(long, conflicts_with_all = ["hip", "no_standin"])]
     rccl: bool,
@@ -23,6 +29,8 @@ pub fn run(options: &Options) -> Result<()> {
         vendor::rccl::over_standin()?
     } else if options.no_standin {
         options.hip.unchanged()?
+    } else if let Some(processor) = options.execute {
+        if options.rocblas { vendor::with_rocblas(processor)? } else { options.hip.executing(processor)? }
     } else {
         options.hip.over_standin()?
     };

@@ -8,21 +8,24 @@ use anyhow::{Context, Result, ensure};
 
 use crate::process;
 
-/// rocBLAS's kernels: 3 GB that nothing here can run.
-const UNWANTED: &str = "*/rocblas/*/library";
+/// rocBLAS's kernels, which take up to 3 GB.
+pub const ALL_KERNELS: &[&str] = &["*/rocblas/*/library"];
+/// rocBLAS's kernels for the processors that nothing here can run.
+pub const OTHER_KERNELS: &[&str] = &["*gfx8*", "*gfx90*", "*gfx10*", "*gfx110[1-9]*", "*gfx115*", "*gfx12*"];
 
 pub fn with_dependencies(folder: &Path, suite: &str, packages: &[&str]) -> Result<()> {
     let apt = Apt::new(folder)?;
     let install =
         ["install", "--yes", "--download-only", "--no-install-recommends", "--target-release", suite];
     apt.run(&[&install, packages].concat())?;
-    apt.unpack(folder)
+    apt.unpack(folder, ALL_KERNELS)
 }
 
-pub fn without_dependencies(folder: &Path, packages: &[&str]) -> Result<()> {
+/// Leaves out the files that match a pattern of `unwanted`.
+pub fn without_dependencies(folder: &Path, packages: &[&str], unwanted: &[&str]) -> Result<()> {
     let apt = Apt::new(folder)?;
     apt.run(&[&["download"], packages].concat())?;
-    apt.unpack(folder)
+    apt.unpack(folder, unwanted)
 }
 
 /// An apt whose sources, package lists and cache are in the folder `state`.
@@ -63,7 +66,7 @@ impl Apt {
         process::run(apt.current_dir(self.state.join("archives")).arg("-qq").args(arguments))
     }
 
-    fn unpack(self, folder: &Path) -> Result<()> {
+    fn unpack(self, folder: &Path, unwanted: &[&str]) -> Result<()> {
         for entry in fs::read_dir(self.state.join("archives"))? {
             let file = entry?.path();
             if file.extension().is_some_and(|extension| extension == "deb") {
@@ -73,7 +76,8 @@ impl Apt {
                     .stdout(Stdio::piped())
                     .spawn()?;
                 let mut tar = Command::new("tar");
-                tar.args(["--extract", "--exclude", UNWANTED, "--directory"]).arg(folder);
+                tar.args(["--extract", "--directory"]).arg(folder);
+                tar.args(unwanted.iter().flat_map(|pattern| ["--exclude", pattern]));
                 process::run(tar.stdin(archive.stdout.take().context("dpkg-deb has no output")?))?;
                 ensure!(archive.wait()?.success(), "{} is damaged", file.display());
             }

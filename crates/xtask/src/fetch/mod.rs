@@ -32,6 +32,8 @@ pub enum Source {
     Debian { suite: &'static str },
     /// Debian's moving suites, without dependencies. Each package is `NAME/SUITE`.
     DebianFiles,
+    /// Like [`DebianFiles`](Self::DebianFiles), with rocBLAS's kernels for the processors that the stand-in executes.
+    DebianFilesWithKernels,
 }
 
 /// Marks the lack of something that may rightly be missing, such as a package that its registry has dropped.
@@ -78,8 +80,11 @@ impl Download {
             Source::Debian { suite } => {
                 debian::with_dependencies(&folder, suite, self.packages).context(Unavailable(failure()))
             }
-            Source::DebianFiles => {
-                debian::without_dependencies(&folder, self.packages).context(Unavailable(failure()))
+            Source::DebianFiles => debian::without_dependencies(&folder, self.packages, debian::ALL_KERNELS)
+                .context(Unavailable(failure())),
+            Source::DebianFilesWithKernels => {
+                debian::without_dependencies(&folder, self.packages, debian::OTHER_KERNELS)
+                    .context(Unavailable(failure()))
             }
         }?;
         fs::write(stamp, contents)?;

@@ -36,6 +36,13 @@ pub const ROCM_EXTRAS: Download = Download {
     packages: &["librocblas4/sid", "librocblas-dev/sid", "libroctx64-4/sid", "libroctx-dev/sid"],
 };
 
+/// The rocBLAS of [`HIP_7_2`], with its kernels, and the ROCTx that rocBLAS needs.
+pub const ROCBLAS_7_2: Download = Download {
+    folder: "rocblas-7.2",
+    source: Source::DebianFilesWithKernels,
+    packages: &["librocblas5=7.2.*", "libroctx64-4=7.2.*"],
+};
+
 /// NVRTC and NCCL, with CUDA's headers.
 pub const CUDA_13: Download = Download {
     folder: "cuda-13",

@@ -1,6 +1,7 @@
 //! `cargo xtask matrix`: every way of testing that needs no GPU. See `docs/testing.md`.
 
 mod abi;
+mod amd;
 mod checks;
 mod compilers;
 mod cross;

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use self::Tier::{Full, Short};
 use super::job::Job;
-use super::{abi, checks, compilers, cross, install, launchers, suites};
-use crate::vendor::Hip;
+use super::{abi, amd, checks, compilers, cross, install, launchers, suites};
+use crate::vendor::{Hip, Processor};
 
 /// The smallest run that includes a job.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +52,8 @@ pub const JOBS: &[JobSpec] = &[
     foreground("hip-7.2-deferred", Short, |job| suites::hip_deferred(job, Hip::V7_2)),
     foreground("rccl", Short, |job| suites::rccl(job, "collectives::")),
     foreground("rccl-loops", Full, suites::rccl_loops),
+    foreground("amd-gfx942", Full, |job| amd::whole(job, Processor::Gfx942, Hip::V6_3)),
+    foreground("amd-gfx1100", Full, |job| amd::whole(job, Processor::Gfx1100, Hip::V7_2)),
     foreground("mpirun", Full, suites::mpirun),
     foreground("namespaces", Full, suites::namespaces),
     foreground("embed", Full, suites::embed),
@@ -66,6 +68,7 @@ pub const JOBS: &[JobSpec] = &[
     background("python", Short, checks::python),
     background("hiprtc-6.1", Short, |job| compilers::hiprtc(job, Hip::V6_1)),
     background("hiprtc-6.4", Full, |job| compilers::hiprtc(job, Hip::V6_4)),
+    background("amd-quick", Short, amd::quick),
     background("nvrtc", Short, compilers::nvrtc),
     background("kernels", Short, compilers::every_kernel_file),
     background("candle", Full, compilers::candle),
