@@ -42,6 +42,8 @@ mod builtins;
 mod capture;
 mod comm;
 mod command;
+#[doc(hidden)]
+pub mod compat;
 mod defer;
 mod device;
 mod driver;

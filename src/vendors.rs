@@ -141,35 +141,58 @@ pub(crate) fn opened(kind: BackendKind) -> Result<&'static LoadedBackend> {
     }
 }
 
-/// The backend that `TWINLANE_BACKEND` names, or else the first that has a device.
+/// The backend that `TWINLANE_BACKEND` names, or else the first that has a GPU, or else the simulator.
 pub(crate) fn preferred() -> Result<&'static LoadedBackend> {
-    let name = std::env::var_os("TWINLANE_BACKEND").unwrap_or_default();
-    let name = name.to_string_lossy();
-    if !name.trim().is_empty() {
-        let kind = KINDS.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(name.trim()));
-        let Some(kind) = kind else {
-            bail!(InvalidArgument, "TWINLANE_BACKEND is `{name}`; set it to cuda, hip or sim, or unset it")
-        };
+    if let Some(kind) = named_backend()? {
         return opened(kind);
     }
-    let mut reasons = String::new();
-    for kind in KINDS {
-        match opened(kind) {
-            Err(error) if matches!(error.kind(), ErrorKind::MissingLibrary | ErrorKind::NoDevice) => {
-                reasons += &format!("\n{kind}: {error}")
-            }
-            Ok(simulator) if kind == BackendKind::Sim => {
+    match first_gpu_backend() {
+        Err(no_gpu) if no_gpu.kind() == ErrorKind::NoDevice => match opened(BackendKind::Sim) {
+            Ok(simulator) => {
                 static WARNED: Once = Once::new();
                 WARNED.call_once(|| {
-                    tracing::warn!("no GPU found; using the simulator{reasons}");
+                    tracing::warn!(reasons = %no_gpu, "no GPU found; using the simulator");
                     eprintln!("twinlane: no GPU found, so the simulator runs on the CPU (`twinlane info` says why; TWINLANE_BACKEND=sim silences this)");
                 });
-                return Ok(simulator);
+                Ok(simulator)
             }
+            Err(error) if means_no_device(&error) => {
+                bail!(NoDevice, "{no_gpu}\n{}: {error}", BackendKind::Sim)
+            }
+            Err(error) => Err(error),
+        },
+        result => result,
+    }
+}
+
+/// Like [`preferred`], but the simulator is taken only if it is named.
+pub(crate) fn preferred_gpu() -> Result<&'static LoadedBackend> {
+    named_backend()?.map_or_else(first_gpu_backend, opened)
+}
+
+fn named_backend() -> Result<Option<BackendKind>> {
+    let name = std::env::var_os("TWINLANE_BACKEND").unwrap_or_default();
+    let name = name.to_string_lossy();
+    let kind = KINDS.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(name.trim()));
+    if kind.is_none() && !name.trim().is_empty() {
+        bail!(InvalidArgument, "TWINLANE_BACKEND is `{name}`; set it to cuda, hip or sim, or unset it")
+    }
+    Ok(kind)
+}
+
+fn first_gpu_backend() -> Result<&'static LoadedBackend> {
+    let mut reasons = String::new();
+    for kind in KINDS.into_iter().filter(|&kind| kind != BackendKind::Sim) {
+        match opened(kind) {
+            Err(error) if means_no_device(&error) => reasons += &format!("\n{kind}: {error}"),
             result => return result,
         }
     }
     bail!(NoDevice, "no GPU found:{reasons}")
+}
+
+fn means_no_device(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::MissingLibrary | ErrorKind::NoDevice)
 }
 
 impl Device {

@@ -36,7 +36,7 @@ use twinlane_backend::{RawStream, Result, bail};
 
 pub(crate) use self::builder::BranchId;
 pub(crate) use self::dag::NodeList;
-pub(crate) use self::guard::{Captured, capture_in, capture_update};
+pub(crate) use self::guard::{CaptureGuard, Captured, capture_in, capture_update};
 pub(crate) use self::overlap::{OverlapPlanner, is_overlappable};
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::recording::{GraphContents, Recording, Template};

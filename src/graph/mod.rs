@@ -98,21 +98,23 @@ impl Device {
             );
         }
         let Captured { recording, result, .. } = capture_in(&pool.0, options.edges, body)?;
-        if recording.contents.nodes.is_empty() {
-            tracing::warn!(device = %self, "captured an empty graph; was its work sent to another device?");
-        }
-        let executable = Executable::new(self, recording, options.auto_free);
-        if executable.is_err() {
-            pool.0.trim();
-        }
-        Ok((
-            Graph { executable: executable?, pool, edges: options.edges, auto_free: options.auto_free },
-            result,
-        ))
+        Ok((Graph::new(recording, pool, options)?, result))
     }
 }
 
 impl Graph {
+    pub(crate) fn new(recording: Recording, pool: GraphPool, options: &CaptureOptions) -> Result<Self> {
+        let device = &pool.0.device;
+        if recording.contents.nodes.is_empty() {
+            tracing::warn!(%device, "captured an empty graph; was its work sent to another device?");
+        }
+        let executable = Executable::new(device, recording, options.auto_free);
+        if executable.is_err() {
+            pool.0.trim();
+        }
+        Ok(Self { executable: executable?, pool, edges: options.edges, auto_free: options.auto_free })
+    }
+
     /// The device that the graph runs on.
     pub fn device(&self) -> &Device {
         &self.executable.device

@@ -48,17 +48,23 @@ impl Stream {
             |args| {
                 args.operands.push(kernel.module_operand());
                 // SAFETY: the caller's.
-                unsafe { self.launch_gathered(kernel, &grid, args) }
+                unsafe { self.launch_gathered(kernel, &grid, args, false) }
             },
         )
     }
 
-    /// The last of the operands in `args` is the kernel's module.
-    unsafe fn launch_gathered(&self, kernel: &Kernel, grid: &Grid, args: &Args<'_>) -> Result<()> {
+    /// The last of the operands in `args` is the kernel's module. The arguments may make the launch a barrier too.
+    pub(super) unsafe fn launch_gathered(
+        &self,
+        kernel: &Kernel,
+        grid: &Grid,
+        args: &Args<'_>,
+        is_barrier: bool,
+    ) -> Result<()> {
         if kernel.device() != self.device() {
             return Err(self.wrong_device(kernel));
         }
-        let is_barrier = check_arguments(kernel, args)?;
+        let is_barrier = is_barrier | check_arguments(kernel, args)?;
         if grid.is_cooperative | kernel.0.synchronizes_grid {
             // SAFETY: the caller's.
             return unsafe { self.launch_cooperative(kernel, grid, args, is_barrier) };

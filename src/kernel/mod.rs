@@ -18,3 +18,4 @@ pub(crate) use function::WeakKernel;
 pub use grid::Grid;
 pub use module::Module;
 pub use parameter::{Parameter, ParameterKind};
+pub use raw::{RawArgument, launch_raw_arguments};

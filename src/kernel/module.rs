@@ -1,10 +1,10 @@
 //! Code loaded on a device.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
+use rustc_hash::FxHashMap;
 use twinlane_backend::{ErrorKind, RawFunction, RawModule, Result, bail};
 use twinlane_compile::{
     Cache, CompileOptions, KernelInfo, LazyProgram, Parameter, ParameterKind, Program, Target,
@@ -50,7 +50,7 @@ pub(super) struct Code {
 #[derive(Clone)]
 pub struct Module {
     contents: Contents,
-    kernels: Arc<Mutex<HashMap<String, Kernel>>>,
+    kernels: Arc<Mutex<FxHashMap<String, Kernel>>>,
 }
 
 #[derive(Clone)]

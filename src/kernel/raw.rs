@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use twinlane_backend::{Result, bail};
+use twinlane_backend::{Error, Result, bail, error};
 use twinlane_compile::{ParameterKind as Declaration, Scalar, Type};
 
 use super::{Args, Declared, Grid, Kernel, Parameter};
@@ -15,6 +15,16 @@ use crate::stream::Stream;
 use crate::track::Access;
 
 const POINTER_BYTES: usize = 8;
+/// No driver gives out addresses below 4 GiB, so smaller numbers are not looked up.
+const MIN_ADDRESS: u64 = 1 << 32;
+
+/// An argument whose type is taken from the kernel's parameter.
+pub enum RawArgument<'a> {
+    /// The value's bytes. Those beyond the parameter's size are ignored, as a driver ignores them.
+    Bytes(&'a [u8]),
+    /// The address of this memory, which then needs no look-up.
+    Memory(AnyView<'a>),
+}
 
 impl Stream {
     /// Like [`launch`](Self::launch), with the address of each argument's value, as `cudaLaunchKernel` takes them.
@@ -23,7 +33,7 @@ impl Stream {
     ///   kernel reads that memory if the parameter points at `const`, and else writes it.
     /// - A pointer may be null, just past a buffer's end, or to a function. Any other pointer to no buffer is an
     ///   [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
-    /// - A struct counts as writing each buffer whose address it holds.
+    /// - A struct or a 64-bit integer counts as writing each buffer whose address it holds.
     /// - `reached` declares more memory, such as what a table of addresses leads to, or another device's pinned memory.
     ///
     /// ```
@@ -68,64 +78,113 @@ impl Stream {
                 arguments.len()
             );
         }
-        self.device().driver().check_alive()?;
-        let addresses = &self.device().0.addresses;
-        // SAFETY: the caller's.
-        let value_of = |index: usize| unsafe {
-            std::slice::from_raw_parts(arguments[index].cast(), parameters[index].size())
-        };
-
-        // The operands borrow what is found, so all of it is found first.
-        let mut pointed_at = SmallVec::<[ResourceOffset; 16]>::new();
-        let mut in_structs = SmallVec::<[ResourceOffset; 4]>::new();
-        for (index, parameter) in parameters.iter().enumerate() {
-            let mut words =
-                value_of(index).chunks_exact(POINTER_BYTES).map(bytemuck::pod_read_unaligned::<u64>);
-            match parameter.declared.kind {
-                Declaration::Pointer { .. } if points_at_function(parameter) => {}
-                Declaration::Pointer { .. } => {
-                    if let Some(address @ 1..) = words.next() {
-                        let Some(found) = find_pointer(addresses, reached, address) else {
-                            return Err(no_buffer(kernel, index, parameter, address));
-                        };
-                        pointed_at.push(found);
-                    }
-                }
-                Declaration::Value(Type::Struct { align: 8.., .. }) | Declaration::Unknown => {
-                    in_structs.extend(words.filter_map(|word| addresses.find(word)));
-                }
-                Declaration::Value(_) => {}
-            }
-        }
-
-        let mut args = Args::new();
-        let mut pointed_at = pointed_at.iter();
-        for (index, parameter) in parameters.iter().enumerate() {
-            let value = value_of(index);
-            match parameter.declared.kind {
-                Declaration::Pointer { .. } if value == [0; POINTER_BYTES] => {
-                    _ = args.push(None::<AnyView<'_>>)
-                }
-                Declaration::Pointer { .. } if points_at_function(parameter) => {
-                    args.push(Declared::new(bytemuck::pod_read_unaligned::<u64>(value)));
-                }
-                Declaration::Pointer { to, constant, .. } => {
-                    let region = pointed_at.next().expect("each pointer was found above").region();
-                    args.push(AnyView { region, element: element_of(to), writable: !constant });
-                }
-                Declaration::Value(Type::Scalar(scalar)) => args.push_bytes(Some(scalar), value),
-                Declaration::Value(_) | Declaration::Unknown => args.push_bytes(None, value),
-            }
-        }
-        for found in &in_structs {
-            args.declare(found.region().operand(Access::ReadWrite));
-        }
-        for view in reached {
-            args.declare(view.operand());
+        let mut values = SmallVec::<[RawArgument<'_>; 16]>::new();
+        for (parameter, argument) in parameters.iter().zip(arguments) {
+            // SAFETY: the caller's.
+            values.push(RawArgument::Bytes(unsafe {
+                std::slice::from_raw_parts(argument.cast(), parameter.size())
+            }));
         }
         // SAFETY: the caller's.
-        unsafe { self.launch(kernel, grid, &mut args) }
+        unsafe { launch_raw_arguments(self, kernel, grid, &values, reached, false) }
     }
+}
+
+/// Like [`Stream::launch_raw`]. Arguments beyond the kernel's last parameter are ignored, as a driver ignores them.
+///
+/// With `is_barrier`, a graph runs nothing beside the launch.
+///
+/// # Safety
+///
+/// As for [`Stream::launch_raw`].
+pub unsafe fn launch_raw_arguments(
+    stream: &Stream,
+    kernel: &Kernel,
+    grid: Grid,
+    arguments: &[RawArgument<'_>],
+    reached: &[AnyView<'_>],
+    is_barrier: bool,
+) -> Result<()> {
+    stream.device().driver().check_alive()?;
+    let addresses = &stream.device().0.addresses;
+    let parameters = kernel.parameters();
+    let arguments = &arguments[..parameters.map_or(usize::MAX, <[_]>::len).min(arguments.len())];
+    let parameter_at = |index: usize| parameters.map(|parameters| &parameters[index]);
+
+    // The operands borrow what is found, so all of it is found first.
+    let mut pointed_at = SmallVec::<[ResourceOffset; 16]>::new();
+    let mut in_values = SmallVec::<[ResourceOffset; 4]>::new();
+    for (index, argument) in arguments.iter().enumerate() {
+        let RawArgument::Bytes(bytes) = argument else { continue };
+        let parameter = parameter_at(index);
+        let value = value_for(parameter, bytes).ok_or_else(|| too_short(kernel, index, bytes.len()))?;
+        let mut words = value.chunks_exact(POINTER_BYTES).map(bytemuck::pod_read_unaligned::<u64>);
+        match declaration_of(parameter) {
+            Declaration::Pointer { .. } => {
+                if let Some(address @ 1..) = words.next()
+                    && !parameter.is_some_and(points_at_function)
+                {
+                    let found = find_pointer(addresses, reached, address);
+                    pointed_at.push(found.ok_or_else(|| no_buffer(kernel, index, address))?);
+                }
+            }
+            Declaration::Value(Type::Struct { align: 8.., .. } | Type::Scalar(Scalar::U64 | Scalar::I64))
+            | Declaration::Unknown => {
+                for word in words.filter(|&word| word >= MIN_ADDRESS) {
+                    in_values.extend(addresses.find(word));
+                }
+            }
+            Declaration::Value(_) => {}
+        }
+    }
+
+    let mut args = Args::new();
+    let mut pointed_at = pointed_at.iter();
+    for (index, argument) in arguments.iter().enumerate() {
+        let parameter = parameter_at(index);
+        let declaration = declaration_of(parameter);
+        let value = match argument {
+            RawArgument::Bytes(bytes) => value_for(parameter, bytes).unwrap_or_default(),
+            &RawArgument::Memory(AnyView { region, element, writable }) => {
+                let element =
+                    if let Declaration::Pointer { to, .. } = declaration { element_of(to) } else { element };
+                args.push(AnyView { region, element, writable });
+                continue;
+            }
+        };
+        match declaration {
+            Declaration::Pointer { .. } if value == [0; POINTER_BYTES] => _ = args.push(None::<AnyView<'_>>),
+            Declaration::Pointer { .. } if parameter.is_some_and(points_at_function) => {
+                args.push(Declared::new(bytemuck::pod_read_unaligned::<u64>(value)));
+            }
+            Declaration::Pointer { to, constant, .. } => {
+                let region = pointed_at.next().expect("each pointer was found above").region();
+                args.push(AnyView { region, element: element_of(to), writable: !constant });
+            }
+            Declaration::Value(Type::Scalar(scalar)) => args.push_bytes(Some(scalar), value),
+            Declaration::Value(_) | Declaration::Unknown => args.push_bytes(None, value),
+        }
+    }
+    for found in &in_values {
+        args.declare(found.region().operand(Access::ReadWrite));
+    }
+    for view in reached {
+        args.declare(view.operand());
+    }
+    args.operands.push(kernel.module_operand());
+    // SAFETY: the caller's.
+    unsafe { stream.launch_gathered(kernel, &grid, &args, is_barrier) }
+}
+
+#[inline]
+fn declaration_of(parameter: Option<&Parameter>) -> Declaration {
+    parameter.map_or(Declaration::Unknown, |parameter| parameter.declared.kind)
+}
+
+/// The bytes that the kernel gets. `None` if there are too few.
+#[inline]
+fn value_for<'a>(parameter: Option<&Parameter>, bytes: &'a [u8]) -> Option<&'a [u8]> {
+    bytes.get(..parameter.map_or(bytes.len(), Parameter::size))
 }
 
 impl<'a> Args<'a> {
@@ -193,8 +252,17 @@ fn element_of(pointee: Type) -> Element {
 }
 
 #[cold]
-fn no_buffer(kernel: &Kernel, index: usize, parameter: &Parameter, address: u64) -> twinlane_backend::Error {
-    twinlane_backend::error!(
+fn too_short(kernel: &Kernel, index: usize, bytes: usize) -> Error {
+    error!(
+        Signature,
+        "kernel `{kernel}` was given only {bytes} bytes as argument {index}; pass a value of the parameter's type"
+    )
+}
+
+#[cold]
+fn no_buffer(kernel: &Kernel, index: usize, address: u64) -> Error {
+    let parameter = &kernel.parameters().unwrap_or_default()[index];
+    error!(
         NotFound,
         "kernel `{}` was given {address:#x} as argument {index} (`{parameter}`), which is in no buffer of {}; pass device \
          or pinned memory that is still allocated, or null",

@@ -2,6 +2,8 @@
 //!
 //! Conditionals are ignored, since the device takes other branches than the host, and each backend its own.
 
+#![allow(missing_docs)]
+
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};

@@ -10,6 +10,8 @@
 
 #[doc(hidden)]
 pub mod command;
+#[doc(hidden)]
+pub mod compat;
 mod constructors;
 mod embed;
 mod headers;
@@ -40,6 +42,8 @@ pub struct Build {
     host_flags: Vec<String>,
     fast_math: bool,
     targets: Vec<String>,
+    /// Whether a file whose kernels do not compile for a target is only a warning. Such a file keeps its source.
+    may_lack_binaries: bool,
 }
 
 impl Build {
@@ -113,6 +117,14 @@ impl Build {
 
     /// Like [`compile`](Self::compile), but returns a failure.
     pub fn try_compile(&self, name: &str) -> Result<()> {
+        let objects = self.compile_objects(name)?;
+        let mut archive = cc::Build::new();
+        archive.cpp(true).objects(objects);
+        archive.try_compile(name).map_err(|cause| error!(Io, "cannot make the library `{name}`: {cause}"))
+    }
+
+    /// Compiles the files of the library `name`, and tells cargo the warnings and when to build again.
+    fn compile_objects(&self, name: &str) -> Result<Vec<PathBuf>> {
         let Some(out_dir) = env::var_os("OUT_DIR") else {
             bail!(InvalidArgument, "OUT_DIR is not set; call `Build::compile` from a build script");
         };
@@ -124,12 +136,8 @@ impl Build {
                 "host code builds only for 64-bit Linux, and not for {pointer_bits}-bit {system}"
             );
         }
-        println!("cargo:rerun-if-env-changed=TWINLANE_PRECOMPILE");
         let mut build = self.clone();
-        let more_targets = env::var("TWINLANE_PRECOMPILE").unwrap_or_default();
-        for target in more_targets.split(',').map(str::trim).filter(|target| !target.is_empty()) {
-            build.precompile(target);
-        }
+        build.targets.extend(compat::targets_from_environment());
 
         let folder = Path::new(&out_dir).join(format!("twinlane-{name}"));
         let toolchain = Toolchain::for_build_script(&build, &folder)?;
@@ -141,9 +149,7 @@ impl Build {
         for line in objects.iter().flat_map(|object| object.warnings.lines()) {
             println!("cargo:warning={line}");
         }
-        let mut archive = cc::Build::new();
-        archive.cpp(true).objects(objects.iter().map(|object| &object.path));
-        archive.try_compile(name).map_err(|cause| error!(Io, "cannot make the library `{name}`: {cause}"))
+        Ok(objects.into_iter().map(|object| object.path).collect())
     }
 
     /// The include folders, except for a CUDA toolkit's, whose headers would hide Twinlane's.

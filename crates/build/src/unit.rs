@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, panic, thread};
 
-use twinlane::{BackendKind, Binary, Result};
+use twinlane::{BackendKind, Binary, ErrorKind, Result};
 use twinlane_backend::bail;
 use twinlane_compile::Target;
 
@@ -49,6 +49,13 @@ pub fn compile_all(build: &Build, toolchain: &Toolchain) -> Result<Vec<Object>> 
     if build.files.is_empty() {
         bail!(InvalidArgument, "there is no file to build; add one with `Build::file`");
     }
+    side_by_side(&build.files, |index, file| Unit { build, toolchain, file, index }.compile())
+        .into_iter()
+        .collect()
+}
+
+/// Calls `job` with each file and its index, on as many threads as cargo allows. The results are in the files' order.
+pub fn side_by_side<R: Send>(files: &[PathBuf], job: impl Fn(usize, &Path) -> R + Sync) -> Vec<R> {
     let jobs = env::var("NUM_JOBS").ok().and_then(|jobs| jobs.parse().ok());
     let jobs = jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
     let next = AtomicUsize::new(0);
@@ -56,13 +63,13 @@ pub fn compile_all(build: &Build, toolchain: &Toolchain) -> Result<Vec<Object>> 
         let mut results = Vec::new();
         loop {
             let index = next.fetch_add(1, Relaxed);
-            let Some(file) = build.files.get(index) else { return results };
-            results.push((index, Unit { build, toolchain, file, index }.compile()));
+            let Some(file) = files.get(index) else { return results };
+            results.push((index, job(index, file)));
         }
     };
     let mut results = Vec::new();
     thread::scope(|scope| {
-        let workers: Vec<_> = (0..jobs.min(build.files.len())).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (0..jobs.min(files.len())).map(|_| scope.spawn(work)).collect();
         for worker in workers {
             results.extend(worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)));
         }
@@ -190,7 +197,14 @@ impl Unit<'_> {
             // A file with no device side still lists the targets, since they decide the device's properties.
             let mut bytes = Vec::new();
             if has_device_side {
-                let binary = self.precompile(&device_side, &stubs, &target)?;
+                let binary = match self.precompile(&device_side, &stubs, &target) {
+                    Err(error) if self.build.may_lack_binaries && error.kind() == ErrorKind::Compile => {
+                        warnings +=
+                            &format!("{} is not precompiled for {target}: {error}\n", self.file.display());
+                        continue;
+                    }
+                    binary => binary?,
+                };
                 warnings += binary.warnings();
                 bytes = binary.to_bytes();
             }

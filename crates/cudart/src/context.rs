@@ -1,5 +1,7 @@
 //! What the runtime keeps for each device, and each thread's current device.
 
+#![allow(missing_docs)]
+
 use std::cell::Cell;
 use std::sync::OnceLock;
 

@@ -19,7 +19,7 @@ const MAX_DESCRIPTIONS: usize = 256;
 /// A `cudaError_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Code(i32);
+pub struct Code(pub i32);
 
 impl Code {
     pub const SUCCESS: Self = Self(0);
@@ -89,7 +89,7 @@ impl From<Error> for Failure {
 }
 
 /// Twinlane has one kind for every fault, so only the backend's message tells which CUDA would report.
-fn fault_code(error: &Error) -> Code {
+pub fn fault_code(error: &Error) -> Code {
     let message = error.to_string().to_lowercase();
     let causes = [
         ("assert", Code::ASSERT),
@@ -113,6 +113,19 @@ thread_local! {
     static LAST_CODE: Cell<Code> = const { Cell::new(Code::SUCCESS) };
     /// The thread's latest failure, which stays when the code is cleared.
     static LATEST: RefCell<Option<Failure>> = const { RefCell::new(None) };
+    /// Whether a launch has failed, and nothing has asked for the last error since.
+    static HAS_UNSEEN_LAUNCH_FAILURE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Call when a launch fails. `<<<>>>` returns nothing, so many launchers never learn of the failure.
+pub fn note_launch_failure() {
+    HAS_UNSEEN_LAUNCH_FAILURE.set(true);
+}
+
+/// The thread's last error, if a launch has failed and nothing has asked for that error. Clears the error.
+#[inline]
+pub fn take_unseen_launch_failure() -> Option<Error> {
+    HAS_UNSEEN_LAUNCH_FAILURE.get().then(|| error_of(swap_last_error(Code::SUCCESS)))
 }
 
 static PRINTS_FAILURES: AtomicBool = AtomicBool::new(false);
@@ -166,12 +179,14 @@ fn latest_with(code: Code) -> Option<Failure> {
 
 /// A kernel's fault is sticky: it cannot be cleared.
 pub fn last_error(clears: bool) -> Code {
+    HAS_UNSEEN_LAUNCH_FAILURE.set(false);
     let code = if clears { LAST_CODE.replace(Code::SUCCESS) } else { LAST_CODE.get() };
     Context::current_if_open().and_then(|context| context.fault.get()).map_or(code, |fault| fault.code)
 }
 
 /// Replaces the thread's last error by `code`, and returns the one that it had.
 pub fn swap_last_error(code: Code) -> Code {
+    HAS_UNSEEN_LAUNCH_FAILURE.set(false);
     LAST_CODE.replace(code)
 }
 

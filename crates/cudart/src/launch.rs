@@ -10,7 +10,7 @@ use twinlane::{Error, ErrorKind, FoundMemory, Grid, Kernel, ParameterKind, Strea
 use crate::call;
 use crate::context::Context;
 use crate::device::int;
-use crate::error::{Code, Failure, Out, Outcome, store};
+use crate::error::{Code, Failure, Out, Outcome, note_launch_failure, store};
 use crate::file::KernelEntry;
 use crate::handles::Handle;
 use crate::stream::Target;
@@ -43,6 +43,19 @@ impl Shape {
 /// allows.
 #[inline]
 pub unsafe fn launch(entry: &KernelEntry, shape: &Shape, arguments: *const *const c_void) -> Outcome {
+    // SAFETY: the caller's.
+    let outcome = unsafe { launch_or_record(entry, shape, arguments) };
+    if outcome.is_err() {
+        note_launch_failure();
+    }
+    outcome
+}
+
+/// # Safety
+///
+/// As for [`launch`].
+#[inline]
+unsafe fn launch_or_record(entry: &KernelEntry, shape: &Shape, arguments: *const *const c_void) -> Outcome {
     let target = Target::of(shape.stream)?;
     let context = target.context;
     let kernel = &entry.on(context)?.kernel;

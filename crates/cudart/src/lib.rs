@@ -29,3 +29,18 @@ pub mod command {
     pub use crate::entry::entry_points;
     pub use crate::error::print_failures;
 }
+
+/// What the stand-in for cudarc needs of this crate. It is no part of the API, and changes without notice.
+#[doc(hidden)]
+pub mod compat {
+    pub use crate::context::Context;
+    pub use crate::error::take_unseen_launch_failure;
+    pub use crate::file::best_target;
+    pub use crate::product::{Element, Operand, Product};
+    pub use crate::stream::redirect;
+
+    /// CUDA's code for the fault that lost a device. The driver's API has the same numbers.
+    pub fn fault_code(error: &twinlane::Error) -> i32 {
+        crate::error::fault_code(error).0
+    }
+}

@@ -244,6 +244,12 @@ impl StreamHandle {
     }
 }
 
+/// Has `handle` stand for another stream from now on.
+pub fn redirect(handle: &StreamHandle, stream: &Stream) {
+    // The borrow keeps the handle live.
+    _ = STREAMS.replace(handle.0, StreamState::new(stream.clone(), Kind::Lent));
+}
+
 impl Drop for StreamHandle {
     fn drop(&mut self) {
         // C++ may have destroyed the handle.

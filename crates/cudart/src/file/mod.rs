@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use twinlane::{Kernel, Module};
 
-pub use self::table::FileTable;
+pub use self::table::{FileTable, best_target};
 use crate::context::Context;
 use crate::error::{Code, Failure, Out, Outcome, store};
 

@@ -76,27 +76,27 @@ pub struct DeviceCode<'a> {
     pub cuda_arch: u32,
 }
 
+/// The index of the target that is the device's own, or else that of the newest older NVIDIA GPU.
+pub fn best_target<'a>(device: &Device, targets: impl Iterator<Item = &'a str>) -> Option<usize> {
+    let own = Target::parse(&device.target()).ok()?;
+    let runs = |built: &Target| match built.sm() {
+        _ if own.backend != built.backend || own.warp_size != built.warp_size => false,
+        Some(_) if built.architecture.ends_with(['a', 'f']) => built.sm() == own.sm(),
+        Some(_) => built.sm() <= own.sm(),
+        None => built.processor() == own.processor(),
+    };
+    let usable =
+        targets.enumerate().filter_map(|(index, name)| Some((index, Target::parse(name).ok().filter(runs)?)));
+    usable.max_by_key(|(_, built)| built.sm()).map(|(index, _)| index)
+}
+
 impl FileTable {
-    /// Chooses the binary for the device itself, else the newest for an older NVIDIA GPU, else the source.
+    /// Chooses the [best](best_target) binary, else the source.
     pub fn code_for(&self, device: &Device) -> DeviceCode<'_> {
-        let own = Target::parse(&device.target()).ok();
-        let usable = |binary: &Named| {
-            let built = Target::parse(binary.name.text()).ok()?;
-            let own = own
-                .as_ref()
-                .filter(|own| own.backend == built.backend && own.warp_size == built.warp_size)?;
-            let runs = match built.sm() {
-                Some(_) if built.architecture.ends_with(['a', 'f']) => built.sm() == own.sm(),
-                Some(_) => built.sm() <= own.sm(),
-                None => built.processor() == own.processor(),
-            };
-            runs.then_some(built)
-        };
-        let candidates = self.binaries.iter().filter_map(|binary| Some((usable(binary)?, binary)));
-        let (target, binary) = match candidates.max_by_key(|(built, _)| built.sm()) {
-            Some((built, binary)) => (Some(built), Some(&*binary.value)),
-            None => (own, None),
-        };
+        let names = self.binaries.iter().map(|binary| binary.name.text());
+        let chosen = best_target(device, names).map(|index| &self.binaries[index]);
+        let binary = chosen.map(|binary| &*binary.value);
+        let target = Target::parse(chosen.map_or(&device.target(), |binary| binary.name.text())).ok();
         let cuda_arch = target.and_then(|target| target.sm()).map_or(self.claimed_arch as u32, |sm| sm * 10);
         DeviceCode { binary, cuda_arch }
     }

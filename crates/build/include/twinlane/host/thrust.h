@@ -1,8 +1,10 @@
-// The parts of Thrust that launchers mention. Twinlane lacks Thrust's algorithms, so a call that is compiled is an error.
+// The parts of Thrust that launchers mention. A call of an algorithm that Twinlane lacks is an error, if it is compiled.
 #pragma once
 
+#include <numeric>
 #include <stdexcept>
 #include <type_traits>
+#include <vector>
 
 #include <twinlane/host/runtime.h>
 
@@ -60,13 +62,47 @@ template <class Iterator, class Function>
 transform_iterator<Function, Iterator> make_transform_iterator(Iterator input, Function function) { return {input, function}; }
 
 struct __policy {
-    __policy on(cudaStream_t) const { return {}; }
+    cudaStream_t stream = nullptr;
+    __policy on(cudaStream_t stream) const { return {stream}; }
 };
 constexpr __policy device{};
 namespace cuda {
 constexpr __policy par{};
 }
 
+// Runs `scan` on a copy of the range on the host. Thrust's own algorithms wait for their stream too.
+template <class Sum, class Input, class Output, class Scan>
+device_ptr<Output> __scan(__policy policy, device_ptr<Input> first, device_ptr<Input> last, device_ptr<Output> dst, Scan scan) {
+    std::vector<std::remove_const_t<Input>> input(last - first);
+    __check(cudaMemcpyAsync(input.data(), first.get(), input.size() * sizeof(Input), cudaMemcpyDeviceToHost, policy.stream));
+    __check(cudaStreamSynchronize(policy.stream));
+    std::vector<Sum> sums(input.begin(), input.end());
+    scan(sums);
+    const std::vector<Output> output(sums.begin(), sums.end());
+    __check(cudaMemcpyAsync(dst.get(), output.data(), output.size() * sizeof(Output), cudaMemcpyHostToDevice, policy.stream));
+    __check(cudaStreamSynchronize(policy.stream));
+    return dst + output.size();
+}
+
+template <class Input, class Output>
+device_ptr<Output> inclusive_scan(__policy policy, device_ptr<Input> first, device_ptr<Input> last, device_ptr<Output> dst) {
+    const auto scan = [](auto& sums) { std::partial_sum(sums.begin(), sums.end(), sums.begin()); };
+    return __scan<std::remove_const_t<Input>>(policy, first, last, dst, scan);
+}
+template <class Input, class Output, class Sum = std::remove_const_t<Input>>
+device_ptr<Output> exclusive_scan(__policy policy, device_ptr<Input> first, device_ptr<Input> last, device_ptr<Output> dst, Sum start = Sum()) {
+    const auto scan = [&](auto& sums) { std::exclusive_scan(sums.begin(), sums.end(), sums.begin(), start); };
+    return __scan<Sum>(policy, first, last, dst, scan);
+}
+template <class Input, class Output> device_ptr<Output> inclusive_scan(device_ptr<Input> first, device_ptr<Input> last, device_ptr<Output> dst) {
+    return thrust::inclusive_scan(device, first, last, dst);
+}
+template <class Input, class Output, class Sum = std::remove_const_t<Input>>
+device_ptr<Output> exclusive_scan(device_ptr<Input> first, device_ptr<Input> last, device_ptr<Output> dst, Sum start = Sum()) {
+    return thrust::exclusive_scan(device, first, last, dst, start);
+}
+
+// A scan with an operator would have to call device code on the host.
 __TL_LACKS("Thrust") void exclusive_scan(...);
 __TL_LACKS("Thrust") void inclusive_scan(...);
 __TL_LACKS("Thrust") void sort(...);

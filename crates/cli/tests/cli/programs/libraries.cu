@@ -3,6 +3,7 @@
 #include <curand.h>
 #include <thrust/device_vector.h>
 #include <thrust/host_vector.h>
+#include <thrust/scan.h>
 #include <thrust/sequence.h>
 
 #include "check.h"
@@ -46,6 +47,15 @@ static void vectors() {
     thrust::fill(numbers.begin() + 1, numbers.end() - 1, 0);
     thrust::copy(numbers.begin(), numbers.end(), on_host.begin());
     EXPECT(on_host == std::vector<int>({7, 0, 0, 0, 9}));
+
+    cudaStream_t stream;
+    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    twice<<<1, 5, 0, stream>>>(numbers.data().get());
+    EXPECT(thrust::inclusive_scan(thrust::cuda::par.on(stream), numbers.begin(), numbers.end(), numbers.begin()) - numbers.end() == 0);
+    EXPECT(thrust::host_vector<int>(numbers) == std::vector<int>({14, 14, 14, 14, 32}));
+    thrust::exclusive_scan(copied.begin(), copied.end(), numbers.begin(), 10);
+    EXPECT(thrust::host_vector<int>(numbers) == std::vector<int>({10, 11, 15, 21, 22}));
+    cudaStreamDestroy(stream);
 }
 
 static void half_products() {
