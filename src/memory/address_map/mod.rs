@@ -4,10 +4,12 @@
 //! buffer leaves the map before its memory can be reused, so a recycled block or pool range never has two entries.
 //! Only imports overlap. They share one access history, so any import that holds an address is a correct answer.
 
+use std::mem::take;
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use twinlane_backend::{Address, Result};
 
@@ -41,12 +43,48 @@ pub(crate) struct AddressMap(Mutex<AddressMapState>);
 #[derive(Default)]
 struct AddressMapState {
     ranges: IntervalTree<MappedResource>,
+    /// Device blocks by their start, which are not in `ranges` yet.
+    /// Most blocks are only looked up by their start and soon freed, so they never pay for the tree.
+    unsorted_blocks: FxHashMap<Address, UnsortedBlock>,
     /// Indexed by [`AddressMapId`] less one. A buffer has one range. A module has one for each range of its variables whose address was asked for.
     keys: Vec<SmallVec<[IntervalKey; 1]>>,
     unused_ids: Vec<AddressMapId>,
 }
 
+struct UnsortedBlock {
+    resource: Weak<Resource>,
+    bytes: usize,
+    id: AddressMapId,
+}
+
 impl AddressMapState {
+    fn find_block_at(&self, start: Address) -> Option<ResourceOffset> {
+        let block = self.unsorted_blocks.get(&start)?;
+        Some(ResourceOffset { resource: block.resource.upgrade()?, offset: 0, bytes_to_end: block.bytes })
+    }
+
+    fn find_in_ranges(&mut self, address: Address) -> Option<ResourceOffset> {
+        loop {
+            let (key, mapped) = self.ranges.longest_from(address)?;
+            match mapped.resource.upgrade() {
+                Some(resource) => {
+                    let bytes_to_end = (key.end - address) as usize;
+                    return Some(ResourceOffset { resource, offset: address - mapped.base, bytes_to_end });
+                }
+                // Another thread is dropping the resource, whose range may hide a live import.
+                None => self.ranges.remove(key),
+            }
+        }
+    }
+
+    /// Moves every unsorted block to `ranges`.
+    fn sort_blocks(&mut self) {
+        for (base, UnsortedBlock { resource, bytes, id }) in take(&mut self.unsorted_blocks) {
+            let key = self.ranges.insert(base..base + bytes as u64, MappedResource { resource, base });
+            self.keys_of(id).push(key);
+        }
+    }
+
     fn new_id(&mut self) -> AddressMapId {
         self.unused_ids.pop().unwrap_or_else(|| {
             self.keys.push(SmallVec::new());
@@ -70,16 +108,20 @@ impl AddressMap {
     /// The live resource that holds `address`, if the program has asked for an address in that resource.
     pub fn find(&self, address: Address) -> Option<ResourceOffset> {
         let mut state = self.0.lock();
-        loop {
-            let (key, mapped) = state.ranges.longest_from(address)?;
-            match mapped.resource.upgrade() {
-                Some(resource) => {
-                    let bytes_to_end = (key.end - address) as usize;
-                    return Some(ResourceOffset { resource, offset: address - mapped.base, bytes_to_end });
-                }
-                // Another thread is dropping the resource, whose range may hide a live import.
-                None => state.ranges.remove(key),
-            }
+        state.find_block_at(address).or_else(|| state.find_in_ranges(address)).or_else(|| {
+            state.sort_blocks();
+            state.find_in_ranges(address)
+        })
+    }
+
+    fn insert_block(&self, resource: &Arc<Resource>, range: Range<u64>) {
+        let state = &mut *self.0.lock();
+        if resource.address_map_id().is_none() {
+            let id = state.new_id();
+            let bytes = (range.end - range.start) as usize;
+            let block = UnsortedBlock { resource: Arc::downgrade(resource), bytes, id };
+            state.unsorted_blocks.insert(range.start, block);
+            resource.set_address_map_id(id);
         }
     }
 
@@ -95,9 +137,14 @@ impl AddressMap {
         }
     }
 
-    pub(super) fn remove(&self, id: AddressMapId) {
+    /// `start` is the resource's own address.
+    pub(super) fn remove(&self, id: AddressMapId, start: Address) {
         let state = &mut *self.0.lock();
-        for key in std::mem::take(state.keys_of(id)) {
+        let keys = take(state.keys_of(id));
+        if keys.is_empty() {
+            state.unsorted_blocks.remove(&start);
+        }
+        for key in keys {
             state.ranges.remove(key);
         }
         state.unused_ids.push(id);
@@ -114,8 +161,11 @@ impl Region<'_> {
         // In a forked child, the map may be locked by a thread that the child does not have.
         if !is_entered && !resource.device.driver().is_inherited() {
             let range = resource.address_range().unwrap_or(address..address + self.bytes as u64);
-            if !range.is_empty() {
-                resource.device.0.addresses.insert(resource, address - self.offset, range);
+            let addresses = &resource.device.0.addresses;
+            match range {
+                range if range.is_empty() => {}
+                range if resource.is_device_block() => addresses.insert_block(resource, range),
+                range => addresses.insert(resource, address - self.offset, range),
             }
         }
         Ok(address)

@@ -16,7 +16,9 @@ fn offset_in(device: &Device, address: Address, expected: &Arc<Resource>) -> Opt
 
 fn is_empty(device: &Device) -> bool {
     let state = device.0.addresses.0.lock();
-    state.keys.len() == state.unused_ids.len() && state.ranges.next_start_after(0).is_none()
+    state.keys.len() == state.unused_ids.len()
+        && state.unsorted_blocks.is_empty()
+        && state.ranges.next_start_after(0).is_none()
 }
 
 #[test]
@@ -33,6 +35,17 @@ fn a_buffer_is_found_on_its_own_device_once_any_address_in_it_has_been_asked_for
     assert_eq!(found, [None, Some(0), Some(999), None]);
     assert!(simulator.device(1).unwrap().0.addresses.find(start).is_none());
     drop(buffer);
+    assert!(is_empty(&device));
+}
+
+#[test]
+fn a_block_that_is_only_looked_up_by_its_start_stays_out_of_the_tree() {
+    let device = simulator().device(0).unwrap();
+    let buffer = device.default_stream().alloc::<u8>(1000).unwrap();
+    let found = device.0.addresses.find(buffer.address().unwrap()).unwrap();
+    assert_eq!((found.offset, found.bytes_to_end), (0, 1000));
+    assert!(device.0.addresses.0.lock().ranges.next_start_after(0).is_none());
+    drop((found, buffer));
     assert!(is_empty(&device));
 }
 
