@@ -6,6 +6,8 @@ use crate::cargo;
 
 /// This page's blocks need a build script, so they are files of the example, which the `install` job builds.
 const PAGE_OF_THE_LAUNCHER_EXAMPLE: &str = "launchers.md";
+/// This page's block needs candle, so the `candle-install` job builds it.
+const PAGE_OF_CANDLE: &str = "candle.md";
 
 #[test]
 fn the_rust_blocks_on_launchers_are_the_examples_files() {
@@ -24,7 +26,7 @@ fn every_rust_block_of_the_manual_is_a_doc_test() {
     for entry in fs::read_dir(cargo::root().join("docs")).unwrap() {
         let page = entry.unwrap();
         let name = page.file_name().into_string().unwrap();
-        if name == PAGE_OF_THE_LAUNCHER_EXAMPLE {
+        if name == PAGE_OF_THE_LAUNCHER_EXAMPLE || name == PAGE_OF_CANDLE {
             continue;
         }
         for fence in

@@ -70,6 +70,21 @@ pub const CUDA_12: Download = Download {
     ],
 };
 
+/// nvcc and the libraries that stock candle links, for the benchmark's baseline.
+pub const CUDA_TOOLKIT: Download = Download {
+    folder: "cuda-toolkit",
+    source: Source::Conda,
+    packages: &[
+        "cuda-version=13.0",
+        "cuda-nvcc-impl",
+        "cuda-cudart-dev",
+        "cuda-driver-dev",
+        "cuda-nvrtc-dev",
+        "libcublas-dev",
+        "libcurand-dev",
+    ],
+};
+
 /// A libcuda that exports every symbol and finds no driver, in the folder [`STUBS`].
 pub const CUDA_13_STUB: Download =
     Download { folder: "cuda-13-stub", source: Source::Conda, packages: &["cuda-driver-dev=13"] };
@@ -131,6 +146,10 @@ pub const MISTRALRS_CORE: Download = from_crates_io("mistralrs-core", &["mistral
 pub const MISTRALRS_PAGED_ATTN: Download =
     from_crates_io("mistralrs-paged-attn", &["mistralrs-paged-attn@0.8.1"]);
 pub const MISTRALRS_QUANT: Download = from_crates_io("mistralrs-quant", &["mistralrs-quant@0.8.1"]);
+
+/// For its tests and examples.
+pub const CUDARC: Download =
+    Download { folder: "cudarc", source: Source::Crate, packages: &["cudarc@0.19.10"] };
 
 /// GCC 12's LeakSanitizer crashes at random once a program has started some thousand threads.
 pub const LEAK_SANITIZER: Download =

@@ -25,7 +25,7 @@ const LAYERS: &[&[&str]] = &[
     &["graph", "kernel"],
     &["builtins"],
     &["comm", "blas", "interop", "random", "tree", "future", "binary", "simulator"],
-    &["internals", "forbidden", "manual"],
+    &["compat", "internals", "forbidden", "manual"],
 ];
 
 /// The imports that go up all the same.

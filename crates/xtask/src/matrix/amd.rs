@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
+use super::compat;
 use super::job::Job;
 use crate::fetch::{Unavailable, packages};
 use crate::vendor::{self, Hip, Processor};
 
 /// The modules of the suite whose tests compute something.
-const COMPUTING: &str =
-    "kernels:: portability:: random:: gemm::builtin:: interpreter:: released::";
+const COMPUTING: &str = "kernels:: portability:: random:: gemm::builtin:: interpreter:: released::";
 
 /// The interpreter's faults, and whatever it has shown to be wrong on AMD.
 const QUICK: &str = "interpreter:: portability::exact:: portability::waiting::";
@@ -30,16 +30,15 @@ pub fn whole(job: &mut Job, processor: Processor, release: Hip) -> Result<()> {
     job.set("TWINLANE_BACKEND", "hip");
     job.test(&format!("--test conformance -- {COMPUTING}"))?;
     job.test("--example conjugate_gradient")?;
-    candle_kernels(job)?;
+    job.with_own_settings(candle_kernels)?;
+    job.with_own_settings(compat::candle_on_interpreter)?;
     products(job, processor)
 }
 
 fn candle_kernels(job: &mut Job) -> Result<()> {
     job.set("TWINLANE_CANDLE_KERNELS", packages::CANDLE_KERNELS.get()?.join("candle-kernels"));
     job.set("HSA_STANDIN_CHECK_CODE", "1");
-    job.test("--test conformance -- --ignored candle:: --skip every_target")?;
-    job.set("HSA_STANDIN_CHECK_CODE", "0");
-    Ok(())
+    job.test("--test conformance -- --ignored candle:: --skip every_target")
 }
 
 /// Only the release that has rocBLAS runs here, so the job does this last.

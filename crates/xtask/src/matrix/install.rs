@@ -99,7 +99,7 @@ fn unpack(packages: &[Package], archives: &Path, scratch: &Path) -> Result<()> {
 }
 
 /// Makes a repository of the checkout as it stands, with what is not committed yet.
-fn commit_a_copy(repository: &Path) -> Result<()> {
+pub fn commit_a_copy(repository: &Path) -> Result<()> {
     let git = |folder: &Path, arguments: &str| {
         process::output(Command::new("git").current_dir(folder).args(arguments.split_whitespace()))
     };
@@ -158,7 +158,7 @@ fn run_launcher_example(job: &mut Job, folder: &Path, version: &str) -> Result<(
 }
 
 /// Writes a program's crate, in which the steps that follow run.
-fn new_crate(job: &mut Job, folder: &Path, dependencies: &str, main: &str) -> Result<()> {
+pub fn new_crate(job: &mut Job, folder: &Path, dependencies: &str, main: &str) -> Result<()> {
     fs::create_dir_all(folder.join("src"))?;
     let package = "[workspace]\n[package]\nname = 'user'\nedition = '2024'";
     fs::write(folder.join("Cargo.toml"), format!("{package}\n[dependencies]\n{dependencies}\n"))?;

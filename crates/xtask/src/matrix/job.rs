@@ -64,6 +64,14 @@ impl Job {
         self.step_timeout = limit;
     }
 
+    /// Runs `steps`, and then puts the variables, the folder and the time limit back.
+    pub fn with_own_settings(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let settings = (self.variables.clone(), self.folder.clone(), self.step_timeout);
+        let result = steps(self);
+        (self.variables, self.folder, self.step_timeout) = settings;
+        result
+    }
+
     /// Runs `cargo test` with these arguments.
     ///
     /// Naming the whole workspace keeps features, and so the build, the same as in `cargo test --workspace`.
@@ -106,7 +114,7 @@ impl Job {
     }
 
     /// Runs one step, and returns whether it succeeded and what it printed.
-    fn run(&self, program: OsString, arguments: &str) -> Result<(bool, String)> {
+    pub fn run(&self, program: OsString, arguments: &str) -> Result<(bool, String)> {
         let mut log = File::options().append(true).open(&self.log)?;
         for (name, value) in &self.variables {
             writeln!(log, "# {name}={}", value.display())?;

@@ -3,6 +3,7 @@
 mod abi;
 mod amd;
 mod checks;
+mod compat;
 mod compilers;
 mod cross;
 mod install;

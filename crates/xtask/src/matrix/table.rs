@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use self::Tier::{Full, Short};
 use super::job::Job;
-use super::{abi, amd, checks, compilers, cross, install, launchers, suites};
+use super::{abi, amd, checks, compat, compilers, cross, install, launchers, suites};
 use crate::vendor::{Hip, Processor};
 
 /// The smallest run that includes a job.
@@ -79,6 +79,13 @@ pub const JOBS: &[JobSpec] = &[
     // The builds come last because they can use every core once the foreground jobs have ended.
     background("api", Short, checks::api),
     background("loom", Short, checks::loom),
+    background("compat", Short, compat::quick),
+    background("compat-clippy", Short, compat::clippy),
+    background("candle-sim", Full, |job| compat::candle(job, None)),
+    background("candle-hip", Full, |job| compat::candle(job, Some(Hip::V6_3))),
+    background("candle-generate", Full, compat::generate),
+    background("candle-install", Full, compat::as_a_user::from_a_git_url),
+    background("cudarc-own", Full, compat::cudarc_own::check),
     background("features", Full, checks::feature_subsets),
     background("cudarc-features", Full, checks::cudarc_features),
     background("abi-cuda-12", Full, abi::cuda_12),

@@ -1,5 +1,7 @@
 //! `cargo xtask bundle`: stripped programs and a runner script, for a GPU machine that has no Rust.
 
+mod candle;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -20,6 +22,9 @@ pub struct Options {
     /// The cargo profile. `dev` builds sooner, but is no use for benchmarks.
     #[arg(long, default_value = "release")]
     profile: String,
+    /// Also pack candle's tests, and the two programs of the benchmark's `candle_` rows. This fetches NVIDIA's toolkit.
+    #[arg(long)]
+    candle: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -47,6 +52,9 @@ pub fn run(options: &Options) -> Result<()> {
         fs::create_dir_all(packed.parent().unwrap_or(&bundle))?;
         process::run(Command::new("strip").arg("-o").arg(&packed).arg(&artifact.filenames[0]))?;
         bytes += fs::metadata(&packed)?.len();
+    }
+    if options.candle {
+        candle::pack(&bundle)?;
     }
     fs::copy(cargo::root().join("crates/xtask/src/bundle-run.sh"), bundle.join("run"))?;
     println!(

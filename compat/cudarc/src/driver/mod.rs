@@ -1,0 +1,7 @@
+//! Devices, streams, memory, kernels and graphs.
+
+pub mod result;
+pub mod safe;
+pub mod sys;
+
+pub use self::safe::*;

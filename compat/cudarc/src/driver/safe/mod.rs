@@ -1,0 +1,41 @@
+//! The safe layer.
+
+mod attribute;
+mod context;
+mod device;
+mod event;
+mod function;
+mod graph;
+mod host;
+mod launch;
+mod memory;
+mod module;
+mod pinned;
+mod pointer;
+mod profile;
+mod queue;
+mod repr;
+mod slice;
+mod small_upload;
+mod stream;
+mod transfer;
+mod unified;
+mod view;
+
+pub use self::context::CudaContext;
+pub(crate) use self::device::OpenDevice;
+pub use self::event::CudaEvent;
+pub use self::function::CudaFunction;
+pub use self::graph::CudaGraph;
+pub use self::host::HostSlice;
+pub use self::launch::{LaunchArgs, LaunchConfig, PushKernelArg};
+pub use self::module::CudaModule;
+pub use self::pinned::PinnedHostSlice;
+pub use self::pointer::{DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop};
+pub use self::profile::{Profiler, profiler_start, profiler_stop};
+pub use self::repr::{DeviceRepr, ValidAsZeroBits};
+pub use self::slice::{CudaSlice, CudaView, CudaViewMut};
+pub use self::stream::CudaStream;
+pub(crate) use self::transfer::Extent;
+pub use self::unified::{UnifiedSlice, UnifiedView, UnifiedViewMut};
+pub use super::result::DriverError;
