@@ -7,6 +7,7 @@ mod heap;
 mod measure;
 mod page;
 mod plan;
+mod pytorch;
 mod raw;
 mod report;
 mod rows;
@@ -85,7 +86,7 @@ fn run(options: &Options) -> Result<()> {
     let rows = rows::select(&options.rows)?;
     if options.list {
         for row in rows {
-            println!("{:<16}{:>7.2}  {}", row.name, row.target, row.work);
+            println!("{:<22}{:>7.2}  {}", row.name, row.target, row.work);
         }
         return Ok(());
     }

@@ -45,6 +45,12 @@ impl Report {
     }
 
     pub fn add(&mut self, row: &Row, figures: &[Figure]) {
+        if figures.is_empty() {
+            self.say(&format!(
+                "{:<30}skipped: it needs the programs of `cargo xtask bundle --candle`",
+                row.name
+            ));
+        }
         for Figure { suffix, ours, baseline, cudarc, unit, has_target, own_target, note, against } in figures
         {
             let name = format!("{}{suffix}", row.name);

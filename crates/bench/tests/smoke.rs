@@ -5,14 +5,16 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-fn bench(arguments: &[&str]) -> Output {
+fn command() -> Command {
     // In a bundle on another machine, the program is on the PATH.
     let built = env!("CARGO_BIN_EXE_twinlane-bench");
-    Command::new(if fs::exists(built).unwrap_or(false) { built } else { "twinlane-bench" })
-        .env("TWINLANE_BACKEND", "sim")
-        .args(arguments)
-        .output()
-        .unwrap()
+    let mut command = Command::new(if fs::exists(built).unwrap_or(false) { built } else { "twinlane-bench" });
+    command.env("TWINLANE_BACKEND", "sim");
+    command
+}
+
+fn bench(arguments: &[&str]) -> Output {
+    command().args(arguments).output().unwrap()
 }
 
 #[test]
@@ -40,7 +42,9 @@ fn every_row_gets_right_results_and_is_drawn() {
     let chart = fs::read_to_string(chart).unwrap();
     let list = String::from_utf8(bench(&["--list"]).stdout).unwrap();
     assert!(list.contains("solver"), "{list}");
-    for row in list.lines().filter_map(|line| line.split(' ').next()) {
+    for row in
+        list.lines().filter_map(|line| line.split(' ').next()).filter(|row| !row.starts_with("candle_"))
+    {
         let is_named = |figure: &&Value| figure["name"] == row || figure["name"] == format!("{row}_time");
         let figure = figures.iter().find(is_named).unwrap_or_else(|| panic!("no figure for `{row}`"));
         // Without PyTorch, `encoder` has no target, and so no bar.
@@ -66,6 +70,43 @@ fn the_manual_s_table_and_chart_are_those_of_its_saved_figures() {
     let advice = "is out of date; run `cargo run -p twinlane-bench -- --page docs/benchmark.md`";
     assert!(fs::read_to_string(&page).unwrap() == PAGE, "the table {advice}");
     assert!(fs::read_to_string(page.with_extension("svg")).unwrap() == CHART, "the chart {advice}");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_candle_row_compares_two_programs_and_fails_if_their_outputs_differ() {
+    let folder = tempfile::tempdir().unwrap();
+    let write_program = |name: &str, microseconds: u32, last_value: f32| {
+        let figures = format!(
+            r#"{{"us": {microseconds}, "queueing_us": 1, "first_seconds": 2, "peak_bytes": 1024, "values": [1, {last_value}]}}"#
+        );
+        // Another process writes the file. A child that another test starts could otherwise hold it open for writing.
+        let script = format!("#!/bin/sh\necho '{figures}'");
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", r#"echo "$1" > "$2" && chmod +x "$2""#, "sh", &script])
+            .arg(folder.path().join(name));
+        assert!(shell.status().unwrap().success());
+    };
+    let run = || {
+        command()
+            .env("TWINLANE_BENCH_CANDLE", folder.path())
+            .args(["--json", "candle_135m"])
+            .output()
+            .unwrap()
+    };
+    write_program("candle-speed", 100, 2.0);
+    write_program("candle-speed-stock", 300, 2.01);
+    let figures: Vec<Value> = serde_json::from_slice(&run().stdout).unwrap();
+    let speedups: Vec<_> =
+        figures.iter().map(|figure| format!("{} {}", figure["name"], figure["speedup"])).collect();
+    assert_eq!(
+        speedups,
+        [r#""candle_135m" 3.0"#, r#""candle_135m_memory" 1.0"#, r#""candle_135m_first_token" 5.0"#]
+    );
+
+    write_program("candle-speed-stock", 300, 3.0);
+    assert!(String::from_utf8_lossy(&run().stderr).contains("FAILED: the outputs differ"));
 }
 
 #[test]

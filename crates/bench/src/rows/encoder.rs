@@ -1,21 +1,15 @@
 //! The `embed` example's model on one short sentence, against PyTorch straight afterwards.
 
-use std::ffi::OsStr;
-use std::io::Write;
-use std::process::{Command, Stdio};
-
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 use twinlane::{Buffer, CaptureOptions, GraphTree, Input, Priority, f16};
 use twinlane_embed::{Config, Encoder, synthetic};
 
 use crate::bench::Bench;
 use crate::figure::Figure;
 use crate::measure::{medians, seconds};
+use crate::pytorch::{self, PYTHON};
 
 const TOKENS: usize = 32;
-/// Names the interpreter that has PyTorch. Empty leaves PyTorch out, which saves a minute of compiling.
-const PYTHON: &str = "TWINLANE_BENCH_PYTHON";
 
 pub fn encoder(bench: &Bench) -> Result<Vec<Figure>> {
     let small = Config { vocabulary: 100, hidden: 64, inner: 128, heads: 2, layers: 2, ..Config::MINI_LM };
@@ -60,10 +54,8 @@ pub fn encoder(bench: &Bench) -> Result<Vec<Figure>> {
         figure(plain).extra("plain_capture").against("the same kernels in a plain capture"),
         figure(eager).extra("eager").against("the same kernels launched eagerly"),
     ];
-    let python = std::env::var_os(PYTHON).unwrap_or("python3".into());
-    let torch = if bench.quick || python.is_empty() { Ok(None) } else { pytorch(&python).map(Some) };
-    let main = match torch {
-        Ok(Some((best, note))) => figure(best).against("PyTorch's best mode").note(note),
+    let main = match pytorch::best_mode(bench, include_str!("../../encoder_torch.py"), &[]) {
+        Ok(Some(best)) => figure(best.microseconds).against("PyTorch's best mode").note(best.note),
         missing => {
             let why = match missing {
                 Err(error) => format!(" ({error:#}; set {PYTHON})"),
@@ -75,25 +67,4 @@ pub fn encoder(bench: &Bench) -> Result<Vec<Figure>> {
     };
     figures.insert(0, main);
     Ok(figures)
-}
-
-/// The time of PyTorch's best mode, and a note of every mode's time.
-fn pytorch(python: &OsStr) -> Result<(f64, String)> {
-    let mut command = Command::new(python);
-    command.arg("-").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().with_context(|| format!("cannot start {}", python.display()))?;
-    let script = include_bytes!("../../encoder_torch.py");
-    let sent = child.stdin.take().context("no pipe")?.write_all(script);
-    let output = child.wait_with_output()?;
-    let last_line = |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or_default().to_owned();
-    ensure!(output.status.success() && sent.is_ok(), "{}", last_line(&output.stderr));
-
-    let report: Value = serde_json::from_str(&last_line(&output.stdout))?;
-    let time = |mode: &str| report["us"][mode].as_f64().with_context(|| format!("no time for `{mode}`"));
-    let eager = time("eager")?;
-    let graph = time("graph")?;
-    let compiled = time("compiled")?;
-    let version = report["version"].as_str().unwrap_or_default();
-    let note = format!("PyTorch {version}: eager {eager:.0}, graph {graph:.0}, compiled {compiled:.0}");
-    Ok((eager.min(graph).min(compiled), note))
 }

@@ -3,6 +3,7 @@
 //! To add one, write a function that times its sides with [`medians`](crate::measure::medians), checks their
 //! results and returns a [`Figure`], and list the function here.
 
+mod candle;
 pub mod collectives;
 mod decoder;
 mod deferred;
@@ -26,6 +27,7 @@ const RAW: &str = "raw";
 const PLAIN: &str = "plain one-stream capture";
 const NO_OVERLAP: &str = "the same without overlapped launches";
 const NOT_DEFERRED: &str = "the same, not deferred";
+const STOCK_CANDLE: &str = "stock candle, event tracking off";
 const LIMIT: &str = "the limit of 2 s";
 const LINEAR: &str = "ten times our cost at a tenth of the size";
 
@@ -46,7 +48,7 @@ impl Row {
 
     /// Whether another backend has to stand in for the row's baseline.
     pub fn baseline_is_cuda(&self) -> bool {
-        ![LINEAR, LIMIT, NO_OVERLAP, NOT_DEFERRED].contains(&self.baseline)
+        ![LINEAR, LIMIT, NO_OVERLAP, NOT_DEFERRED, STOCK_CANDLE].contains(&self.baseline)
     }
 }
 
@@ -83,6 +85,11 @@ const ROWS: &[Row] = rows! {
     solver::solver, 1.5, "the same kernels launched raw", "A conjugate-gradient iteration, 256 x 256 Poisson";
     encoder::encoder, 3.0, "PyTorch's best mode", "MiniLM-L6 in f16 on 1 x 32 tokens, from ids on the device to hidden states done";
     decoder::deferred_decode, 1.0, "the same kernels in one plain graph", "A token of an eager decoder of SmolLM2-135M's shape on a deferred stream, read back";
+    candle::candle_135m, 3.2, STOCK_CANDLE, "A token of candle's Llama at SmolLM2-135M's shape: bf16, 128 tokens after 32, each read back";
+    candle::candle_1b, 1.9, STOCK_CANDLE, "The same at Llama-3.2-1B's shape";
+    candle::candle_bert, 3.5, STOCK_CANDLE, "candle's BERT at MiniLM-L6's shape, f32, 32 tokens";
+    candle::candle_quantized, 2.0, STOCK_CANDLE, "A token of candle's quantized Llama at the 1B shape, Q4_K";
+    candle::candle_large, 0.98, STOCK_CANDLE, "candle's Llama at the 1B shape on a prompt of 2,048 tokens";
     scaling::scale_kernels, 10.0 / 12.0, LINEAR, "Bookkeeping time and host memory for 10,000 kernels, against 1,000";
     scaling::scale_buffers, 10.0 / 12.0, LINEAR, "The same for 10,000 buffers, against 1,000";
     scaling::scale_streams, 10.0 / 12.0, LINEAR, "The same for 100 streams, against 10";
