@@ -24,7 +24,7 @@ use crate::driver::gate::PauseGuard;
 use crate::driver::thread;
 use crate::lock::{Mutex, rank};
 use crate::memory::{
-    AddressMap, Allocator, ByteSize, Imports, IntervalTree, MappedResource, MemoryStats, SegmentKind,
+    AddressMap, Allocator, ByteSize, Imports, MappedResource, MemoryStats, RangeIndex, SegmentKind,
 };
 use crate::queue::SubmissionId;
 use crate::runtime::Runtime;
@@ -61,7 +61,7 @@ pub(crate) struct DeviceState {
     pub deferral: DeferralOwner,
     pub imports: Imports,
     /// The ranges that other libraries hold through DLPack.
-    pub exports: Mutex<IntervalTree<MappedResource>>,
+    pub exports: Mutex<RangeIndex<MappedResource>>,
     pub addresses: AddressMap,
     pub comms: CommRegistry,
     /// The runtime's own modules, while a communicator keeps the modules loaded.

@@ -13,13 +13,17 @@ use crate::memory::{IntervalKey, MappedResource, Region, Resource};
 
 /// The resource that `range` was exported from, and the range's offset in that resource.
 pub(super) fn find_export(device: &Device, range: &Range<u64>) -> Result<Option<(Arc<Resource>, u64)>> {
-    let exports = device.0.exports.lock();
+    let holds_range = |(export, _): &(IntervalKey, &MappedResource)| range.end <= export.end;
+    let place_in =
+        |exported: &MappedResource| Some((exported.resource.upgrade()?, range.start - exported.base));
+    let mut exports = device.0.exports.lock();
+    if let Some((_, exported)) = exports.unsorted_at(range.start).filter(holds_range) {
+        return Ok(place_in(exported));
+    }
+    let exports = exports.sorted();
     let longest = exports.longest_from(range.start);
-    if let Some((export, exported)) = longest
-        && range.end <= export.end
-    {
-        let offset = range.start - exported.base;
-        return Ok(exported.resource.upgrade().map(|resource| (resource, offset)));
+    if let Some((_, exported)) = longest.filter(holds_range) {
+        return Ok(place_in(exported));
     }
     if longest.is_some() || exports.next_start_after(range.start).is_some_and(|start| start < range.end) {
         bail!(

@@ -64,16 +64,26 @@ impl<V> Default for IntervalTree<V> {
 impl<V> IntervalTree<V> {
     /// Adds a range that is not empty.
     pub fn insert(&mut self, range: Range<u64>, value: V) -> IntervalKey {
+        let key = self.new_key(range);
+        self.insert_at(key, value);
+        key
+    }
+
+    /// A key that no other range has had.
+    pub fn new_key(&mut self, range: Range<u64>) -> IntervalKey {
         debug_assert!(!range.is_empty());
-        let key = IntervalKey { start: range.start, end: range.end, serial: self.next_serial };
         self.next_serial += 1;
+        IntervalKey { start: range.start, end: range.end, serial: self.next_serial }
+    }
+
+    /// Adds the range of a [new key](Self::new_key).
+    pub fn insert_at(&mut self, key: IntervalKey, value: V) {
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
         let priority = hasher.finish();
         let node =
             IntervalNode { key, value, priority, lower: Subtree::default(), higher: Subtree::default() };
         insert(&mut self.tree, Box::new(node));
-        key
     }
 
     /// Does nothing if the range has already been removed.

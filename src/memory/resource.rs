@@ -279,7 +279,7 @@ impl Resource {
     fn release(&mut self) {
         let device = &self.device;
         if let Some(id) = self.address_map_id() {
-            device.0.addresses.remove(id, self.address);
+            device.0.addresses.remove(id);
         }
         match std::mem::replace(&mut *self.backing, Backing::Object(None)) {
             Backing::Device { id, .. } => device.0.memory.free(id, self.history.last_accesses()),

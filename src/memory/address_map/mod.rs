@@ -4,16 +4,15 @@
 //! buffer leaves the map before its memory can be reused, so a recycled block or pool range never has two entries.
 //! Only imports overlap. They share one access history, so any import that holds an address is a correct answer.
 
-use std::mem::take;
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use twinlane_backend::{Address, Result};
 
 use super::interval_tree::{IntervalKey, IntervalTree};
+use super::range_index::RangeIndex;
 use super::region::Region;
 use super::resource::Resource;
 use crate::lock::Mutex;
@@ -42,49 +41,14 @@ pub(crate) struct AddressMap(Mutex<AddressMapState>);
 
 #[derive(Default)]
 struct AddressMapState {
-    ranges: IntervalTree<MappedResource>,
-    /// Device blocks by their start, which are not in `ranges` yet.
-    /// Most blocks are only looked up by their start and soon freed, so they never pay for the tree.
-    unsorted_blocks: FxHashMap<Address, UnsortedBlock>,
+    /// Only device blocks are left unsorted, since no other range overlaps one.
+    ranges: RangeIndex<MappedResource>,
     /// Indexed by [`AddressMapId`] less one. A buffer has one range. A module has one for each range of its variables whose address was asked for.
     keys: Vec<SmallVec<[IntervalKey; 1]>>,
     unused_ids: Vec<AddressMapId>,
 }
 
-struct UnsortedBlock {
-    resource: Weak<Resource>,
-    bytes: usize,
-    id: AddressMapId,
-}
-
 impl AddressMapState {
-    fn find_block_at(&self, start: Address) -> Option<ResourceOffset> {
-        let block = self.unsorted_blocks.get(&start)?;
-        Some(ResourceOffset { resource: block.resource.upgrade()?, offset: 0, bytes_to_end: block.bytes })
-    }
-
-    fn find_in_ranges(&mut self, address: Address) -> Option<ResourceOffset> {
-        loop {
-            let (key, mapped) = self.ranges.longest_from(address)?;
-            match mapped.resource.upgrade() {
-                Some(resource) => {
-                    let bytes_to_end = (key.end - address) as usize;
-                    return Some(ResourceOffset { resource, offset: address - mapped.base, bytes_to_end });
-                }
-                // Another thread is dropping the resource, whose range may hide a live import.
-                None => self.ranges.remove(key),
-            }
-        }
-    }
-
-    /// Moves every unsorted block to `ranges`.
-    fn sort_blocks(&mut self) {
-        for (base, UnsortedBlock { resource, bytes, id }) in take(&mut self.unsorted_blocks) {
-            let key = self.ranges.insert(base..base + bytes as u64, MappedResource { resource, base });
-            self.keys_of(id).push(key);
-        }
-    }
-
     fn new_id(&mut self) -> AddressMapId {
         self.unused_ids.pop().unwrap_or_else(|| {
             self.keys.push(SmallVec::new());
@@ -104,25 +68,31 @@ pub(crate) struct MappedResource {
     pub base: Address,
 }
 
+impl MappedResource {
+    /// `None` if another thread is dropping the resource.
+    fn byte_at(&self, key: IntervalKey, address: Address) -> Option<ResourceOffset> {
+        let bytes_to_end = (key.end - address) as usize;
+        Some(ResourceOffset { resource: self.resource.upgrade()?, offset: address - self.base, bytes_to_end })
+    }
+}
+
+fn find_in(tree: &mut IntervalTree<MappedResource>, address: Address) -> Option<ResourceOffset> {
+    loop {
+        let (key, mapped) = tree.longest_from(address)?;
+        match mapped.byte_at(key, address) {
+            Some(found) => return Some(found),
+            // The range may hide a live import.
+            None => tree.remove(key),
+        }
+    }
+}
+
 impl AddressMap {
     /// The live resource that holds `address`, if the program has asked for an address in that resource.
     pub fn find(&self, address: Address) -> Option<ResourceOffset> {
-        let mut state = self.0.lock();
-        state.find_block_at(address).or_else(|| state.find_in_ranges(address)).or_else(|| {
-            state.sort_blocks();
-            state.find_in_ranges(address)
-        })
-    }
-
-    fn insert_block(&self, resource: &Arc<Resource>, range: Range<u64>) {
-        let state = &mut *self.0.lock();
-        if resource.address_map_id().is_none() {
-            let id = state.new_id();
-            let bytes = (range.end - range.start) as usize;
-            let block = UnsortedBlock { resource: Arc::downgrade(resource), bytes, id };
-            state.unsorted_blocks.insert(range.start, block);
-            resource.set_address_map_id(id);
-        }
+        let ranges = &mut self.0.lock().ranges;
+        let at_start = ranges.unsorted_at(address).and_then(|(key, mapped)| mapped.byte_at(key, address));
+        at_start.or_else(|| find_in(&mut ranges.tree, address)).or_else(|| find_in(ranges.sorted(), address))
     }
 
     fn insert(&self, resource: &Arc<Resource>, base: Address, range: Range<u64>) {
@@ -130,21 +100,22 @@ impl AddressMap {
         let covers = |key: &IntervalKey| key.start <= range.start && range.end <= key.end;
         let is_present = resource.address_map_id().is_some_and(|id| state.keys_of(id).iter().any(covers));
         if !is_present {
-            let key = state.ranges.insert(range, MappedResource { resource: Arc::downgrade(resource), base });
+            let mapped = MappedResource { resource: Arc::downgrade(resource), base };
+            let ranges = &mut state.ranges;
+            let key = if resource.is_device_block() {
+                ranges.insert(range, mapped)
+            } else {
+                ranges.tree.insert(range, mapped)
+            };
             let id = resource.address_map_id().unwrap_or_else(|| state.new_id());
             state.keys_of(id).push(key);
             resource.set_address_map_id(id);
         }
     }
 
-    /// `start` is the resource's own address.
-    pub(super) fn remove(&self, id: AddressMapId, start: Address) {
+    pub(super) fn remove(&self, id: AddressMapId) {
         let state = &mut *self.0.lock();
-        let keys = take(state.keys_of(id));
-        if keys.is_empty() {
-            state.unsorted_blocks.remove(&start);
-        }
-        for key in keys {
+        for key in std::mem::take(state.keys_of(id)) {
             state.ranges.remove(key);
         }
         state.unused_ids.push(id);
@@ -161,11 +132,8 @@ impl Region<'_> {
         // In a forked child, the map may be locked by a thread that the child does not have.
         if !is_entered && !resource.device.driver().is_inherited() {
             let range = resource.address_range().unwrap_or(address..address + self.bytes as u64);
-            let addresses = &resource.device.0.addresses;
-            match range {
-                range if range.is_empty() => {}
-                range if resource.is_device_block() => addresses.insert_block(resource, range),
-                range => addresses.insert(resource, address - self.offset, range),
+            if !range.is_empty() {
+                resource.device.0.addresses.insert(resource, address - self.offset, range);
             }
         }
         Ok(address)

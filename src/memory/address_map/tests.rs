@@ -15,10 +15,8 @@ fn offset_in(device: &Device, address: Address, expected: &Arc<Resource>) -> Opt
 }
 
 fn is_empty(device: &Device) -> bool {
-    let state = device.0.addresses.0.lock();
-    state.keys.len() == state.unused_ids.len()
-        && state.unsorted_blocks.is_empty()
-        && state.ranges.next_start_after(0).is_none()
+    let mut state = device.0.addresses.0.lock();
+    state.keys.len() == state.unused_ids.len() && state.ranges.sorted().next_start_after(0).is_none()
 }
 
 #[test]
@@ -44,7 +42,7 @@ fn a_block_that_is_only_looked_up_by_its_start_stays_out_of_the_tree() {
     let buffer = device.default_stream().alloc::<u8>(1000).unwrap();
     let found = device.0.addresses.find(buffer.address().unwrap()).unwrap();
     assert_eq!((found.offset, found.bytes_to_end), (0, 1000));
-    assert!(device.0.addresses.0.lock().ranges.next_start_after(0).is_none());
+    assert!(device.0.addresses.0.lock().ranges.tree.next_start_after(0).is_none());
     drop((found, buffer));
     assert!(is_empty(&device));
 }
