@@ -6,7 +6,9 @@ use super::{N, deferring, mix, stats_of, zeros};
 use crate::support::random::Rng;
 use crate::support::{Rig, assert_all, assert_held, child, heap, say};
 
-/// Defers `len` launches whose kernels follow from `seed`, and flushes them. They form one chain.
+/// Defers `len` launches whose kernels follow from `seed`, and waits for them. They form one chain.
+///
+/// A graph is built only on an idle device, and a GPU that other programs share can take long to become idle.
 fn sequence(rig: &Rig, stream: &Stream, x: &mut Buffer<u32>, input: &Buffer<u32>, seed: u64, len: usize) {
     let mut rng = Rng(seed);
     for _ in 0..len {
@@ -18,7 +20,7 @@ fn sequence(rig: &Rig, stream: &Stream, x: &mut Buffer<u32>, input: &Buffer<u32>
         }
         .unwrap();
     }
-    stream.flush().unwrap();
+    stream.synchronize().unwrap();
 }
 
 #[test]
@@ -89,7 +91,7 @@ fn wide_sequences(rig: &Rig, stream: &Stream, buffers: &mut [Buffer<u32>; 4], ki
             if kind >> bit & 1 == 0 { rig.bump(stream, x, 1) } else { mix(rig, stream, x, &input, 1) }
                 .unwrap();
         }
-        stream.flush().unwrap();
+        stream.synchronize().unwrap();
     }
 }
 
