@@ -15,8 +15,6 @@
 
 #define __TWINLANE_SAME(T) T
 #define __TWINLANE_INT(T) int
-#define __TWINLANE_LONG(T) long
-#define __TWINLANE_LONG_LONG(T) long long
 #define __TWINLANE_F(name) __TWINLANE_UNARY(__TWINLANE_SAME, name)
 __TWINLANE_F(acos) __TWINLANE_F(acosh) __TWINLANE_F(asin) __TWINLANE_F(asinh) __TWINLANE_F(atan)
 __TWINLANE_F(atanh) __TWINLANE_F(cbrt) __TWINLANE_F(ceil) __TWINLANE_F(cos) __TWINLANE_F(cosh)
@@ -27,12 +25,22 @@ __TWINLANE_F(rint) __TWINLANE_F(round) __TWINLANE_F(sin) __TWINLANE_F(sinh) __TW
 __TWINLANE_F(tan) __TWINLANE_F(tanh) __TWINLANE_F(tgamma) __TWINLANE_F(trunc)
 __TWINLANE_F(j0) __TWINLANE_F(j1) __TWINLANE_F(y0) __TWINLANE_F(y1)
 __TWINLANE_UNARY(__TWINLANE_INT, ilogb)
-__TWINLANE_UNARY(__TWINLANE_LONG, lrint) __TWINLANE_UNARY(__TWINLANE_LONG, lround)
-__TWINLANE_UNARY(__TWINLANE_LONG_LONG, llrint) __TWINLANE_UNARY(__TWINLANE_LONG_LONG, llround)
-__TWINLANE_BINARY(atan2) __TWINLANE_BINARY(copysign) __TWINLANE_BINARY(fdim) __TWINLANE_BINARY(fmax)
-__TWINLANE_BINARY(fmin) __TWINLANE_BINARY(fmod) __TWINLANE_BINARY(hypot) __TWINLANE_BINARY(nextafter)
+__TWINLANE_BINARY(atan2) __TWINLANE_BINARY(copysign) __TWINLANE_BINARY(fdim)
+__TWINLANE_BINARY(fmod) __TWINLANE_BINARY(hypot) __TWINLANE_BINARY(nextafter)
 __TWINLANE_BINARY(pow) __TWINLANE_BINARY(remainder)
 __TWINLANE_WITH(frexp, int*) __TWINLANE_WITH(ldexp, int) __TWINLANE_WITH(scalbn, int) __TWINLANE_WITH(scalbln, long)
+
+// Unlike the C library's, these functions saturate, and take -0 to be below +0.
+#define __TWINLANE_WHOLE(R, name, rounded)                                                               \
+    inline R name(double x) { return x >= 0x1p63 ? ~0ull >> 1 : x > -0x1p63 ? (R)rounded(x) : 1ull << 63; } \
+    inline R name##f(float x) { return name(double(x)); }                                                \
+    inline R name(float x) { return name##f(x); }
+__TWINLANE_WHOLE(long, lrint, rint) __TWINLANE_WHOLE(long, lround, round)
+__TWINLANE_WHOLE(long long, llrint, rint) __TWINLANE_WHOLE(long long, llround, round)
+#define __TWINLANE_EXTREMES(T, f)                                                                                   \
+    inline T fmin##f(T x, T y) { return x < y || y != y || (x == y && __builtin_signbit(x)) ? x : y; }              \
+    inline T fmax##f(T x, T y) { return x > y || y != y || (x == y && __builtin_signbit(y)) ? x : y; }
+__TWINLANE_EXTREMES(double, ) __TWINLANE_EXTREMES(float, ) __TWINLANE_EXTREMES(float, f)
 
 extern "C" {
 double fma(double, double, double) noexcept;
@@ -137,8 +145,8 @@ inline double inverse_erf(double y) {
 
 // The power series of the modified Bessel function, all of whose terms have one sign.
 inline double bessel_i(int order, double x) {
-    double term = order ? x / 2 : 1, sum = term;
-    for (int k = 1; fabs(term) > fabs(sum) * 1e-17; k++) sum += term *= x * x / (4.0 * k * (k + order));
+    long double term = order ? x / 2 : 1, sum = term;
+    for (int k = 1; fabs(double(term)) > fabs(double(sum)) * 1e-19; k++) sum += term *= (long double)x * x / (4.0 * k * (k + order));
     return sum;
 }
 
@@ -161,7 +169,7 @@ __TWINLANE_EXTRA(cospi, __twinlane::cos_pi(x))
 __TWINLANE_EXTRA(erfinv, __twinlane::inverse_erf(x))
 __TWINLANE_EXTRA(erfcinv, __twinlane::inverse_erfc(x))
 __TWINLANE_EXTRA(erfcx, __twinlane::scaled_erfc(x))
-__TWINLANE_EXTRA(normcdf, erfc(-x * 0.70710678118654752440) / 2)
+__TWINLANE_EXTRA(normcdf, double(__builtin_erfcl(-x * 0.707106781186547524401L) / 2))
 __TWINLANE_EXTRA(normcdfinv, -1.41421356237309504880 * __twinlane::inverse_erfc(2 * x))
 __TWINLANE_EXTRA(cyl_bessel_i0, __twinlane::bessel_i(0, x))
 __TWINLANE_EXTRA(cyl_bessel_i1, __twinlane::bessel_i(1, x))

@@ -67,11 +67,11 @@ __TL_UNARY(cyl_bessel_i1, __ocml_i1_f32, __tl::bessel_i1)
     __TL_MATH T ldexp##f(T x, int n) { return __builtin_ldexp##b(x, n); }                              \
     __TL_MATH T scalbn##f(T x, int n) { return __builtin_ldexp##b(x, n); }                             \
     __TL_MATH T frexp##f(T x, int* n) { return __builtin_frexp##b(x, n); }                             \
-    __TL_MATH int ilogb##f(T x) { return __ocml_ilogb_##ocml(x); }                                     \
-    __TL_MATH long lrint##f(T x) { return rint(x); }                                                   \
-    __TL_MATH long lround##f(T x) { return round(x); }                                                 \
-    __TL_MATH long long llrint##f(T x) { return rint(x); }                                             \
-    __TL_MATH long long llround##f(T x) { return round(x); }                                           \
+    __TL_MATH int ilogb##f(T x) { return x != x ? -__INT_MAX__ - 1 : __ocml_ilogb_##ocml(x); }         \
+    __TL_MATH long lrint##f(T x) { return __tl::saturated<long>(rint(x)); }                            \
+    __TL_MATH long lround##f(T x) { return __tl::saturated<long>(round(x)); }                          \
+    __TL_MATH long long llrint##f(T x) { return __tl::saturated<long long>(rint(x)); }                 \
+    __TL_MATH long long llround##f(T x) { return __tl::saturated<long long>(round(x)); }               \
     __TL_MATH T modf##f(T x, T* whole) {                                                               \
         *whole = trunc(x);                                                                             \
         return copysign(__builtin_isinf(x) ? T(0) : x - *whole, x);                                    \
@@ -119,13 +119,21 @@ __TL_PER_TYPE(double, , f64)
 __TL_PER_TYPE(float, f, f32)
 __TL_SHAPES(float, f, f, f32)
 
-#define __TL_LENGTHS(T, f)                                                      \
-    __TL_MATH T norm##f(int count, const T* parts) {                            \
-        T length = 0;                                                           \
-        for (int i = 0; i < count; ++i) length = hypot(length, parts[i]);       \
-        return length;                                                          \
-    }                                                                           \
-    __TL_MATH T rnorm##f(int count, const T* parts) { return 1 / norm##f(count, parts); } \
+namespace __tl {
+template <class T> __TL_FN T scaled_length(int count, const T* parts, T scale) {
+    T length = 0;
+    for (int i = 0; i < count; ++i) length = hypot(length, parts[i] * scale);
+    return length;
+}
+// A length that overflows can still have a reciprocal.
+template <class T> __TL_FN T reciprocal_length(int count, const T* parts) {
+    const T length = scaled_length(count, parts, T(1)), scale = 0x1p-16;
+    return isinf(length) ? scale / scaled_length(count, parts, scale) : 1 / length;
+}
+}  // namespace __tl
+#define __TL_LENGTHS(T, f)                                                                              \
+    __TL_MATH T norm##f(int count, const T* parts) { return __tl::scaled_length(count, parts, T(1)); }  \
+    __TL_MATH T rnorm##f(int count, const T* parts) { return __tl::reciprocal_length(count, parts); }   \
     __TL_MATH T scalbln##f(T x, long n) { return scalbn(x, int(n < -9999 ? -9999 : n > 9999 ? 9999 : n)); }
 __TL_LENGTHS(double, ) __TL_LENGTHS(float, f)
 #undef __TL_LENGTHS
@@ -193,8 +201,12 @@ template <class T> __device__ __forceinline__ T unfused(T x) {
     __TL_MATH T __##p##mul_rn(T x, T y) { return __tl::unfused(x * y); }
 __TL_NEAREST(float, f)
 __TL_NEAREST(double, d)
-__TL_MATH double __ddiv_rn(double x, double y) { return x / y; }
-__TL_MATH double __drcp_rn(double x) { return 1 / x; }
+// AMD divides by Newton's method, which can end one number too near zero if every digit of `y` is set.
+__TL_MATH double __ddiv_rn(double x, double y) {
+    const double quotient = x / y, next = __longlong_as_double(__double_as_longlong(quotient) + 1);
+    return fabs(fma(-next, y, x)) < fabs(fma(-quotient, y, x)) ? next : quotient;
+}
+__TL_MATH double __drcp_rn(double x) { return __ddiv_rn(1, x); }
 __TL_MATH double __dsqrt_rn(double x) { return sqrt(x); }
 
 // Fast math makes the quotient and the root of floats approximate, but not those of doubles. Rounding twice is harmless
