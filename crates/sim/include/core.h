@@ -88,6 +88,7 @@ enum Request : unsigned {
     Add, Min, Max, And, Or, Xor,
     ActiveMask, Yield, Sleep, Clock, Print, Trap, Assert,
     GridBarrier, IsCooperative,
+    Gather, CopyAsync, CommitCopies, WaitForCopies, IsShared, IsLocal, DynamicSharedBytes,
 };
 
 struct Link {
@@ -111,6 +112,9 @@ inline u64 ask(Request request, u64 mask = 0, u64 value = 0, u64 extra = 0) {
     __asm__ volatile("" ::: "memory");
     return answer;
 }
+
+// Ends the turn of a thread that may be waiting for a write, and has polled so many times in this turn.
+inline void yield(unsigned polls = 1) { ask(Yield, 0, polls); }
 
 template <class To, class From> inline To bits(From from) {
     To to{};
@@ -168,11 +172,6 @@ constexpr Descriptor describe(void (*)(P...), unsigned max_threads = 0, unsigned
 template <int N, class T> struct Later { typedef T Type; };
 
 struct Bindings { void *thread, *block, *block_size, *grid_size, *link; };
-
-void inline_ptx() __attribute__((error(
-    "the simulator cannot run inline PTX; "
-    "put it under `#ifdef TWINLANE_CUDA`, with plain C++ for the other targets; "
-    "if the source has such a branch for older GPUs, choose it with a macro such as `-D __CUDA_ARCH__=700`")));
 
 }  // namespace __twinlane
 

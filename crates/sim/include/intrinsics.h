@@ -14,10 +14,28 @@ inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selectors) {
     return result;
 }
 
-// The host has one address space.
-inline size_t __cvta_generic_to_shared(const void* pointer) { return (size_t)pointer; }
+namespace __twinlane {
+
+// A shared address has 32 bits. The static arrays are near `threadIdx`, and the dynamic memory is elsewhere, so each has a
+// window of addresses. Both windows start at a page, which keeps an address's alignment.
+constexpr size_t shared_window_bytes = 1 << 29;
+inline size_t static_shared_window() { return ((size_t)&threadIdx & -4096) - shared_window_bytes / 2; }
+inline size_t dynamic_shared_window() { return (size_t)link.dynamic_shared - shared_window_bytes; }
+
+}  // namespace __twinlane
+
+inline size_t __cvta_generic_to_shared(const void* pointer) {
+    const bool is_dynamic = (size_t)pointer - (size_t)__twinlane::link.dynamic_shared < 256 << 10;
+    return (size_t)pointer - (is_dynamic ? __twinlane::dynamic_shared_window() : __twinlane::static_shared_window());
+}
+inline void* __cvta_shared_to_generic(size_t address) {
+    const bool is_dynamic = address - __twinlane::shared_window_bytes < 256 << 10;
+    return (void*)(address + (is_dynamic ? __twinlane::dynamic_shared_window() : __twinlane::static_shared_window()));
+}
+template <int = 0> inline unsigned __isShared(const void* pointer) { return __twinlane::ask(__twinlane::IsShared, 0, (size_t)pointer); }
+template <int = 0> inline unsigned __isLocal(const void* pointer) { return __twinlane::ask(__twinlane::IsLocal, 0, (size_t)pointer); }
+template <int = 0> inline unsigned __isGlobal(const void* pointer) { return !__isShared(pointer) && !__isLocal(pointer); }
 inline size_t __cvta_generic_to_global(const void* pointer) { return (size_t)pointer; }
-inline void* __cvta_shared_to_generic(size_t address) { return (void*)address; }
 inline void* __cvta_global_to_generic(size_t address) { return (void*)address; }
 
 namespace __twinlane {

@@ -59,7 +59,7 @@ inline unsigned source_xor(unsigned flip, int width) {
 
 // An atomic that changes nothing is often a spin-wait for another thread of the block, so the thread must yield.
 inline void idle() {
-    if (++link.idle_atomics % 4096 == 0) ask(Yield);
+    if (++link.idle_atomics % 4096 == 0) yield(4096);
 }
 
 template <class T> __TWINLANE_UNWATCHED inline T load(T* address) {

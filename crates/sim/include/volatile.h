@@ -6,8 +6,8 @@
 #define __TWINLANE_HOOKS(access)                                               \
     __TWINLANE_HOOK(access(void*))                                             \
     __TWINLANE_HOOK(unaligned_##access(void*))                                 \
-    __TWINLANE_HOOK(volatile_##access(void*), __twinlane::ask(__twinlane::Yield)) \
-    __TWINLANE_HOOK(unaligned_volatile_##access(void*), __twinlane::ask(__twinlane::Yield))
+    __TWINLANE_HOOK(volatile_##access(void*), __twinlane::yield())            \
+    __TWINLANE_HOOK(unaligned_volatile_##access(void*), __twinlane::yield())
 #define __TWINLANE_SIZE(bytes) __TWINLANE_HOOKS(read##bytes) __TWINLANE_HOOKS(write##bytes)
 __TWINLANE_SIZE(1) __TWINLANE_SIZE(2) __TWINLANE_SIZE(4) __TWINLANE_SIZE(8) __TWINLANE_SIZE(16)
 __TWINLANE_HOOK(init())

@@ -165,6 +165,8 @@ fn get_hardware_register(syntax: &mut Syntax<'_>) -> Translation {
     let read: fn(&Wave) -> u64 = match field.register {
         "HW_REG_SHADER_CYCLES" => |_| cycles() & low_bits(20),
         _ if field.is_float_mode() => |wave| wave.mode().into(),
+        // Every wavefront runs in the first slot of the first compute unit.
+        "HW_REG_HW_ID" | "HW_REG_HW_ID1" | "HW_REG_XCC_ID" => |_| 0,
         other => bail!("reading these bits of {other} is not implemented"),
     };
     let Field { first, bits, .. } = field;

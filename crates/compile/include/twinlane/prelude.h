@@ -19,8 +19,6 @@
 #include <twinlane/hip/libc.h>
 #include <twinlane/hip/math.h>
 #include <twinlane/hip/warp.h>
-// Included last, because it redefines `asm` and the headers above use AMD's inline assembly.
-#include <twinlane/hip/asm.h>
 #endif
 
 #ifndef TWINLANE_CUDA

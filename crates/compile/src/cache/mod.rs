@@ -22,7 +22,7 @@ use crate::source::Source;
 use crate::{Program, probe};
 
 /// Increase this whenever the same inputs would give another [`Program`] within one version of this crate.
-const REVISION: u32 = 2;
+const REVISION: u32 = 3;
 const DEFAULT_LIMIT: u64 = 1 << 30;
 
 type SharedBuild = Arc<OnceLock<Result<Program>>>;

@@ -5,6 +5,7 @@
 //! | Preprocess | `preprocess` | The user's files as one text, and the tokens that the text expands to |
 //! | Split | `parse` | The declarations and class members among the tokens |
 //! | Reach | `reach` | The declarations that a [`Selection`] of kernels names, directly or through others |
+//! | Lower | `assembly` | Off NVIDIA, C++ in the place of inline PTX |
 //! | Render | `render` | The text with all other declarations blanked, on the same lines |
 //! | Correct | `correct` | If the compiler fails, the [`Corrections`] for another attempt |
 //!
@@ -12,6 +13,7 @@
 //! compilers also take functions with no `__device__` as device code. What is kept in doubt may thus be host code after
 //! all. The compiler decides: a declaration with no device specifier that it rejects is left out of the next attempt.
 
+mod assembly;
 mod correct;
 mod doubt;
 mod fixups;
@@ -130,15 +132,18 @@ impl Analysis {
         let mut edits = self.fixups(&kept, source.target.backend);
         self.add_kernel_entries(source, &kept, &mut edits);
         self.add_stand_ins(&kept, corrections, &mut edits);
+        self.lower_assembly(source, &kept, &mut edits);
         let is_extern_kernel = |declaration: &&Declaration| {
             declaration.kind == Kind::Kernel
                 && declaration.specifiers.extern_c
                 && !declaration.namespace.is_empty()
         };
         let in_namespaces = self.declarations.iter().filter(is_extern_kernel);
+        let body = self.render(&kept, &edits);
         DeviceCode {
-            implicit: self.implicit_declarations(&kept, selection),
-            body: self.render(&kept, &edits),
+            implicit: assembly::include_for(source, &body).to_owned()
+                + &self.implicit_declarations(&kept, selection),
+            body,
             empty_headers: self.preprocessed.empty_headers.clone(),
             namespaces: in_namespaces
                 .map(|kernel| kernel.namespace.trim_end_matches(':').to_owned())

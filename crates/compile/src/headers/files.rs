@@ -10,12 +10,14 @@ macro_rules! texts {
 pub const TEXTS: &[(&str, &str)] = texts! {
     "base" "bits" "dependent_launch" "nv_atomic" "prelude" "simd"
     "cuda/awbarrier_vendor" "cuda/bf16" "cuda/complex" "cuda/cooperative_groups" "cuda/cub" "cuda/cub_vendor"
-    "cuda/driver" "cuda/fp16" "cuda/fp8" "cuda/math_constants" "cuda/mma" "cuda/pipeline" "cuda/pipeline_vendor"
+    "cuda/driver" "cuda/fp16" "cuda/fp8" "cuda/math_constants" "cuda/mma" "cuda/mma_tile" "cuda/pipeline" "cuda/pipeline_vendor"
     "cuda/runtime" "cuda/std" "cuda/std_cstdint"
     "cuda/atomic" "cuda/barrier" "cuda/cub_tiles" "cuda/cublas" "cuda/curand" "cuda/curand_bits" "cuda/fp4" "cuda/fp6"
     "cuda/grid_sync" "cuda/group_algorithms" "cuda/ordered" "cuda/cufft" "cuda/semaphore"
     "float/e8m0" "float/native" "float/pair" "float/rounding" "float/scalar" "float/tiny"
-    "hip/asm" "hip/atomics" "hip/coordinates" "hip/intrinsics" "hip/language" "hip/libc" "hip/math" "hip/warp"
+    "hip/atomics" "hip/coordinates" "hip/intrinsics" "hip/language" "hip/libc" "hip/math" "hip/matrix" "hip/warp"
+    "ptx/convert" "ptx/float" "ptx/formats" "ptx/integer" "ptx/matrix" "ptx/memory" "ptx/ptx" "ptx/registers"
+    "ptx/special" "ptx/warp"
     "std/float" "std/limits" "std/math" "std/move" "std/numeric_limits" "std/stddef" "std/stdint"
     "std/type_traits" "std/utility"
 };

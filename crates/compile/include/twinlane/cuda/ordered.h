@@ -34,7 +34,7 @@ template <class Bits> __TL_FN Bits relaxed_load(Bits* at) { return __twinlane::l
 // One round of a spin-wait. The simulator runs one thread at a time.
 template <int = 0> __TL_FN void pause() {
 #ifdef TWINLANE_SIM
-    __twinlane::ask(__twinlane::Yield);
+    __twinlane::yield();
 #endif
 }
 

@@ -36,6 +36,13 @@ pub(super) enum Request {
     Assert,
     GridBarrier,
     IsCooperative,
+    Gather,
+    CopyAsync,
+    CommitCopies,
+    WaitForCopies,
+    IsShared,
+    IsLocal,
+    DynamicSharedBytes,
 }
 
 #[repr(C)]

@@ -1,10 +1,15 @@
 //! Runs a grid: one block after another, or in a cooperative launch all blocks in turns.
+//!
+//! A block that polls for long may be waiting for a later block, as it could on a GPU. The later blocks then start on another
+//! host thread, and take turns with it.
 
 use std::cell::OnceCell;
 use std::ffi::c_void;
 use std::io::{self, Write};
 use std::mem::{self, MaybeUninit};
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice, thread};
 
 use parking_lot::Mutex;
@@ -13,11 +18,14 @@ use super::abi::Link;
 use super::block::{self, Block, LaunchParams, coordinates};
 use super::fiber::GuardedMemory;
 use super::loaded::{KernelEntry, LoadedImage};
-use super::resident::{ResidentGrid, Status};
+use super::resident::{ResidentGrid, Status, Turn};
 use super::signal;
 
 /// More than any GPU has.
 const MAX_DYNAMIC_SHARED: usize = 252 << 10;
+/// The limits on what is resident at once in a launch that is not cooperative. No simulated device has more.
+const MAX_RESIDENT_BLOCKS: usize = 128;
+const MAX_RESIDENT_THREADS: usize = 8192;
 /// How much memory after the dynamic shared memory is checked for stray writes.
 const REDZONE_BYTES: usize = 4 << 10;
 /// What shared memory holds when a block starts: NaN in every floating-point type.
@@ -26,7 +34,7 @@ static INTACT_REDZONE: [u8; REDZONE_BYTES] = [POISON; REDZONE_BYTES];
 
 /// A pool of fiber stacks. Each launch takes one set, and puts it back when it ends.
 static STACKS: Mutex<Vec<Vec<GuardedMemory>>> = Mutex::new(Vec::new());
-/// The stacks of cooperative launches. A set for each block would grow to the largest block that ever used the set.
+/// The stacks of blocks that have host threads of their own. A set for each block would grow to the largest block that ever used the set.
 static RESIDENT_STACKS: Mutex<Vec<GuardedMemory>> = Mutex::new(Vec::new());
 
 thread_local! {
@@ -62,6 +70,9 @@ struct Launch<'a> {
     shape: Shape,
     /// The address of each argument's aligned value.
     values: Vec<usize>,
+    grid: ResidentGrid,
+    /// How many blocks have started.
+    started: AtomicU64,
 }
 
 /// Runs a launch. An error's text continues a sentence that starts with the kernel's name.
@@ -103,55 +114,99 @@ pub(super) unsafe fn run(
         }
     }
 
-    let launch = Launch { module, entry, shape, values: aligned };
-    let [width, height, depth] = shape.grid;
-    let indices = (0..depth).flat_map(|z| (0..height).flat_map(move |y| (0..width).map(move |x| [x, y, z])));
-    if shape.is_cooperative {
-        // SAFETY: the caller's promise.
-        return unsafe { run_resident(&launch, &indices.collect::<Vec<_>>()) };
-    }
-    let mut stacks = STACKS.lock().pop().unwrap_or_default();
-    // SAFETY: the caller's promise.
-    let outcome = unsafe { run_blocks(&launch, indices, None, &mut stacks) };
-    STACKS.lock().push(stacks);
-    outcome
-}
-
-/// Runs each block on a host thread of its own.
-///
-/// # Safety
-///
-/// As for [`run`].
-unsafe fn run_resident(launch: &Launch<'_>, indices: &[[u32; 3]]) -> Result<(), String> {
-    let grid = ResidentGrid::new(indices.len());
-    let threads = launch.shape.size.into_iter().product::<u32>() as usize;
-    let run_block = |rank: usize| {
-        if grid.wait_for_turn(rank).is_err() {
-            return;
-        }
-        let mut stacks = {
-            let mut pool = RESIDENT_STACKS.lock();
-            let kept = pool.len().saturating_sub(threads);
-            pool.split_off(kept)
-        };
-        // SAFETY: the caller's promise.
-        let outcome =
-            unsafe { run_blocks(launch, [indices[rank]], Some((&raw const grid, rank)), &mut stacks) };
-        RESIDENT_STACKS.lock().append(&mut stacks);
-        match outcome {
-            Ok(()) => grid.end_turn(Status::Exited),
-            Err(why) => grid.fail(why),
-        }
+    let blocks = shape.blocks() as usize;
+    let grid = if shape.is_cooperative {
+        ResidentGrid::new(blocks, blocks)
+    } else {
+        ResidentGrid::new(
+            1,
+            blocks.clamp(1, MAX_RESIDENT_BLOCKS.min(MAX_RESIDENT_THREADS / threads as usize)),
+        )
     };
-    thread::scope(|scope| {
-        for rank in 0..indices.len() {
-            let builder = thread::Builder::new().name("twinlane-sim-block".into());
-            if let Err(why) = builder.spawn_scoped(scope, move || run_block(rank)) {
-                return grid.fail(format!("could not start a host thread for each block: {why}"));
-            }
+    let launch = Launch { module, entry, shape, values: aligned, grid, started: AtomicU64::new(0) };
+    // SAFETY: the caller's promise.
+    thread::scope(|scope| unsafe {
+        if shape.is_cooperative {
+            (0..blocks).for_each(|rank| launch.spawn(scope, rank));
+        } else {
+            let mut stacks = STACKS.lock().pop().unwrap_or_default();
+            launch.take_turns(scope, 0, &mut stacks);
+            STACKS.lock().push(stacks);
         }
     });
-    grid.into_result()
+    launch.grid.into_result()
+}
+
+impl Shape {
+    fn blocks(&self) -> u64 {
+        self.grid.into_iter().map(u64::from).product()
+    }
+}
+
+impl Launch<'_> {
+    /// The index of the next block to start.
+    fn next_block(&self) -> Option<[u32; 3]> {
+        let [width, height, _] = self.shape.grid.map(u64::from);
+        let rank = self.started.fetch_add(1, Relaxed);
+        (rank < self.shape.blocks())
+            .then(|| [rank % width, rank / width % height, rank / width / height].map(|at| at as u32))
+    }
+
+    /// Calls [`take_turns`](Self::take_turns) on a new host thread.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`].
+    unsafe fn spawn<'scope>(&'scope self, scope: &'scope thread::Scope<'scope, '_>, rank: usize) {
+        let threads = self.shape.size.into_iter().product::<u32>() as usize;
+        let run = move || {
+            if self.grid.wait_for_turn(rank).is_err() {
+                return;
+            }
+            let mut stacks = {
+                let mut pool = RESIDENT_STACKS.lock();
+                let kept = pool.len().saturating_sub(threads);
+                pool.split_off(kept)
+            };
+            // SAFETY: the caller's promise.
+            unsafe { self.take_turns(scope, rank, &mut stacks) };
+            RESIDENT_STACKS.lock().append(&mut stacks);
+        };
+        if let Err(why) = thread::Builder::new().name("twinlane-sim-block".into()).spawn_scoped(scope, run) {
+            self.grid.fail(format!("could not start a host thread for each block: {why}"));
+        }
+    }
+
+    /// Runs one block of a cooperative launch. In any other launch, runs blocks until all have started.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`]. It is the turn of `rank`.
+    unsafe fn take_turns<'scope>(
+        &'scope self,
+        scope: &'scope thread::Scope<'scope, '_>,
+        rank: usize,
+        stacks: &mut Vec<GuardedMemory>,
+    ) {
+        let start_next_block = || {
+            if self.started.load(Relaxed) < self.shape.blocks()
+                && let Some(rank) = self.grid.add_block()
+            {
+                // SAFETY: the caller's promise.
+                unsafe { self.spawn(scope, rank) };
+            }
+        };
+        let is_cooperative = self.shape.is_cooperative;
+        let turn =
+            Turn { grid: &self.grid, rank, start_next_block: (!is_cooperative).then_some(&start_next_block) };
+        let indices =
+            std::iter::from_fn(|| self.next_block()).take(if is_cooperative { 1 } else { usize::MAX });
+        // SAFETY: the caller's promise.
+        match unsafe { run_blocks(self, indices, &turn, stacks) } {
+            Ok(()) => self.grid.end_turn(Status::Exited),
+            Err(why) => self.grid.fail(why),
+        }
+    }
 }
 
 /// Runs blocks on this host thread, one after another.
@@ -162,7 +217,7 @@ unsafe fn run_resident(launch: &Launch<'_>, indices: &[[u32; 3]]) -> Result<(), 
 unsafe fn run_blocks(
     launch: &Launch<'_>,
     indices: impl IntoIterator<Item = [u32; 3]>,
-    resident: Option<(*const ResidentGrid, usize)>,
+    turn: &Turn<'_>,
     stacks: &mut Vec<GuardedMemory>,
 ) -> Result<(), String> {
     let &Launch { module, entry, shape: Shape { grid, size, shared_bytes, .. }, .. } = launch;
@@ -175,6 +230,7 @@ unsafe fn run_blocks(
         bindings.assume_init()
     };
     let KernelEntry { run, function, lanes, .. } = *entry;
+    let variables = || entry.shared.iter().chain(&module.common_shared);
     let params = LaunchParams {
         bindings,
         run,
@@ -182,7 +238,12 @@ unsafe fn run_blocks(
         values: launch.values.as_ptr().cast(),
         size,
         lanes,
-        resident,
+        turn: ptr::from_ref(turn).cast(),
+        dynamic_shared_bytes: shared_bytes,
+        static_shared: [
+            variables().map(|range| range.start).min().unwrap_or(0),
+            variables().map(|range| range.end).max().unwrap_or(0),
+        ],
     };
     let mut block = Block::new(params, mem::take(stacks));
     let this = &raw mut block;

@@ -1,6 +1,6 @@
-//! Schedules the blocks of a cooperative launch.
+//! Schedules the blocks of a launch that are resident at once.
 //!
-//! Each block has a host thread, since its shared memory is thread-local. Only one block runs at a time, and the blocks
+//! Each such block has a host thread, since its shared memory is thread-local. Only one block runs at a time, and the blocks
 //! take turns in the order of their index, so results never vary.
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -17,6 +17,29 @@ pub(super) enum Status {
 /// The launch has failed, in this block or another.
 pub(super) struct Stopped;
 
+/// A block's place among the resident blocks.
+pub(super) struct Turn<'a> {
+    pub grid: &'a ResidentGrid,
+    pub rank: usize,
+    /// Makes a further block resident, if there is one and it has room. `None` in a cooperative launch, which has all at once.
+    pub start_next_block: Option<&'a dyn Fn()>,
+}
+
+impl Turn<'_> {
+    pub fn is_cooperative(&self) -> bool {
+        self.start_next_block.is_none()
+    }
+
+    /// Lets the other blocks run, and returns when this block's next turn begins.
+    pub fn pass(&self, status: Status) -> Result<(), Stopped> {
+        if let Some(start_next_block) = self.start_next_block {
+            start_next_block();
+        }
+        self.grid.end_turn(status);
+        self.grid.wait_for_turn(self.rank)
+    }
+}
+
 pub(super) struct ResidentGrid {
     state: Mutex<State>,
     /// For each block, notified when its turn begins or the launch fails.
@@ -30,9 +53,22 @@ struct State {
 }
 
 impl ResidentGrid {
-    pub fn new(blocks: usize) -> Self {
+    /// A grid with so many resident `blocks`, and room for `max_blocks`.
+    pub fn new(blocks: usize, max_blocks: usize) -> Self {
         let state = State { running: 0, blocks: vec![Status::Ready; blocks], failure: None };
-        Self { state: Mutex::new(state), turns: std::iter::repeat_with(Condvar::new).take(blocks).collect() }
+        Self {
+            state: Mutex::new(state),
+            turns: std::iter::repeat_with(Condvar::new).take(max_blocks).collect(),
+        }
+    }
+
+    /// The rank of a further resident block, if there is room.
+    pub fn add_block(&self) -> Option<usize> {
+        let blocks = &mut self.state.lock().blocks;
+        (blocks.len() < self.turns.len()).then(|| {
+            blocks.push(Status::Ready);
+            blocks.len() - 1
+        })
     }
 
     pub fn wait_for_turn(&self, block: usize) -> Result<(), Stopped> {

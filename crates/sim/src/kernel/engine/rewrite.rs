@@ -88,7 +88,6 @@ impl<'a> Rewriter<'a> {
                 "__shared__" => _ = self.shared(index, scopes.last_mut().expect("the outermost scope stays")),
                 "__restrict__" | "__restrict" => self.restrict(index),
                 "__constant__" => self.constant(index),
-                "asm" | "__asm" | "__asm__" => _ = self.assembly(index),
                 _ => {}
             }
         }
@@ -279,20 +278,5 @@ impl<'a> Rewriter<'a> {
         });
         let attribute = format!("__attribute__((used, section(\"{CONSTANT_SECTION}.{index}\")))");
         self.edits.insert(index, if only_declared { String::new() } else { attribute });
-    }
-
-    /// Inline PTX becomes a call that is an error only if code is generated for it, since headers often
-    /// have helpers that the kernels at hand never use.
-    fn assembly(&mut self, index: usize) -> Option<()> {
-        let open = (index + 1..index + 4).find(|&at| self.text(at) == "(")?;
-        let close = closing(self.tokens, open)?;
-        let mut template = (open + 1..close).map(|at| self.text(at)).take_while(|&text| text != ":");
-        // A statement with no instruction is only a compiler barrier, unless it has an output tied to an input.
-        let empty = template.all(|text| text.trim_matches(['"', ' ']).is_empty())
-            && !(open..close).any(|at| self.text(at).starts_with("\"="));
-        self.remove(index..close + 1);
-        let call = if empty { "__asm__ volatile(\"\" ::: \"memory\")" } else { "::__twinlane::inline_ptx()" };
-        self.edits.insert(index, call.into());
-        Some(())
     }
 }

@@ -85,6 +85,7 @@ pub(super) fn name(request: Request) -> &'static str {
         Request::Add | Request::Min | Request::Max | Request::And | Request::Or | Request::Xor => {
             "a warp reduction"
         }
+        Request::Gather => "`mma`, `ldmatrix` or another matrix instruction",
         Request::ActiveMask => "`__activemask`",
         Request::GridBarrier => "`grid_group::sync`",
         _ => "`__syncthreads`",

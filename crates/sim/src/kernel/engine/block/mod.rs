@@ -7,6 +7,7 @@
 //!
 //! All fibers reach the [`Block`] through one raw pointer, and none holds a reference across a switch.
 
+mod copies;
 mod fault;
 mod serve;
 mod sync;
@@ -14,15 +15,19 @@ mod sync;
 use std::collections::VecDeque;
 use std::ptr;
 
+use self::copies::Copies;
 pub(super) use self::serve::serve;
 use super::abi::{Bindings, Request, Run};
 use super::fiber::{self, Context, GuardedMemory};
-use super::resident::ResidentGrid;
+use super::resident::Turn;
 use super::signal::{self, Caught};
 use super::warp::{self, Call, Warp, lanes};
 
 /// CUDA allows a thread 512 KiB of local memory.
 const STACK_BYTES: usize = 576 << 10;
+
+/// What one lane gives to a matrix instruction.
+type Gathered = [u64; 4];
 
 #[derive(Clone, Copy)]
 struct Thread {
@@ -45,8 +50,10 @@ pub(super) struct LaunchParams {
     pub values: *const *const u8,
     pub size: [u32; 3],
     pub lanes: u32,
-    /// In a cooperative launch, the grid and the block's rank in the grid.
-    pub resident: Option<(*const ResidentGrid, usize)>,
+    pub turn: *const Turn<'static>,
+    pub dynamic_shared_bytes: usize,
+    /// The static shared memory lies between these two offsets from `threadIdx`.
+    pub static_shared: [isize; 2],
 }
 
 pub(super) struct Block {
@@ -72,8 +79,12 @@ pub(super) struct Block {
     votes: usize,
     /// Whether the threads at the barrier also wait for the other blocks.
     at_grid_barrier: bool,
-    /// How many threads have yielded in the block's current turn of a cooperative launch.
+    /// In the block's current turn: how many threads have yielded in a cooperative launch, and else how often they have polled.
     yields: usize,
+    /// For each warp, what its lanes last gathered.
+    gathered: Vec<[Gathered; 32]>,
+    /// By thread. Empty until a thread starts a copy.
+    copies: Vec<Copies>,
     failure: Option<String>,
     pub printed: Vec<u8>,
 }
@@ -97,6 +108,8 @@ impl Block {
             votes: 0,
             at_grid_barrier: false,
             yields: 0,
+            gathered: Vec::new(),
+            copies: Vec::new(),
             failure: None,
             printed: Vec::new(),
         }
@@ -113,6 +126,8 @@ impl Block {
         unsafe {
             let block = &mut *this;
             block.has_fibers = false;
+            block.yields = 0;
+            block.copies.clear();
             block.fresh_stack = 0;
             block.free_stacks.clear();
             (*block.params.bindings.link).has_fibers = 0;
@@ -162,12 +177,9 @@ impl Block {
             self.calls.resize(count, Call { request: Request::Yield, mask: 0, value: 0, source: 0 });
         }
         // SAFETY: the bindings are this thread's.
-        let [x, y, z] = unsafe {
-            (*self.params.bindings.link).has_fibers = 1;
-            *self.params.bindings.thread
-        };
+        unsafe { (*self.params.bindings.link).has_fibers = 1 };
         self.has_fibers = true;
-        self.current = (x + width * (y + height * z)) as usize;
+        self.current = self.running_thread();
         self.threads[self.current].stack = 0;
         self.live = count - self.current;
         self.at_barrier = 0;
@@ -181,6 +193,19 @@ impl Block {
         }
         self.ready.clear();
         self.ready.extend(self.current + 1..count);
+    }
+
+    /// The index of the thread that runs, with or without fibers.
+    fn running_thread(&self) -> usize {
+        let [width, height, _] = self.params.size;
+        // SAFETY: the bindings are this thread's.
+        let [x, y, z] = unsafe { *self.params.bindings.thread };
+        (x + width * (y + height * z)) as usize
+    }
+
+    fn turn(&self) -> &Turn<'_> {
+        // SAFETY: the turn outlives the block.
+        unsafe { &*self.params.turn }
     }
 
     /// A thread's warp, and the thread's bit in that warp's masks.

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{ptr, slice, thread};
 
-use super::{Block, Call, Request, fiber};
+use super::copies::Copies;
+use super::{Block, Call, Request, STACK_BYTES, fiber};
 
 /// Suspends the current thread until `call` has its answer.
 #[inline(always)]
@@ -28,15 +29,56 @@ pub unsafe extern "C" fn serve(
     value: u64,
     extra: u64,
 ) -> u64 {
+    let block = this.cast::<Block>();
     // SAFETY: the link holds the running block, and `core.h` passes what each request needs.
     unsafe {
         match request {
             Request::Sleep | Request::Clock | Request::Print | Request::Trap | Request::Assert => {
-                serve_local(this.cast(), request, mask, value, extra)
+                serve_local(block, request, mask, value, extra)
             }
-            Request::IsCooperative => (*this.cast::<Block>()).params.resident.is_some().into(),
-            _ => wait(this.cast(), Call { request, mask, value, source: extra }),
+            Request::IsCooperative => (*block).turn().is_cooperative().into(),
+            Request::DynamicSharedBytes => (*block).params.dynamic_shared_bytes as u64,
+            Request::IsShared => (*block).is_shared(value as usize).into(),
+            Request::IsLocal => (*block).is_local(value as usize).into(),
+            Request::CopyAsync => {
+                (*block)
+                    .own_copies()
+                    .start(extra as *mut u8, slice::from_raw_parts(value as *const u8, mask as usize));
+                0
+            }
+            Request::CommitCopies => {
+                (*block).own_copies().commit();
+                0
+            }
+            Request::WaitForCopies => {
+                (*block).own_copies().wait(value);
+                0
+            }
+            _ => wait(block, Call { request, mask, value, source: extra }),
         }
+    }
+}
+
+impl Block {
+    fn own_copies(&mut self) -> &mut Copies {
+        let thread = self.running_thread();
+        if self.copies.len() <= thread {
+            self.copies.resize_with(thread + 1, Copies::default);
+        }
+        &mut self.copies[thread]
+    }
+
+    fn is_shared(&self, address: usize) -> bool {
+        let [start, end] = self.params.static_shared;
+        // SAFETY: the bindings are this thread's.
+        let dynamic = unsafe { (*self.params.bindings.link).dynamic_shared };
+        address.wrapping_sub(dynamic.addr()) < self.params.dynamic_shared_bytes
+            || (start..end).contains(&(address.wrapping_sub(self.params.bindings.thread.addr()) as isize))
+    }
+
+    fn is_local(&self, address: usize) -> bool {
+        let stack = if self.has_fibers { self.threads[self.current].stack } else { 0 };
+        address.wrapping_sub(self.stacks[stack].start().addr()) < STACK_BYTES
     }
 }
 

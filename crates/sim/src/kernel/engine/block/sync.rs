@@ -1,7 +1,10 @@
 //! Barriers and warp functions: which waiting threads become ready, and with what result.
 
-use super::{Block, Call, Request, Warp, lanes, warp};
+use super::{Block, Call, Gathered, Request, Warp, lanes, warp};
 use crate::kernel::engine::resident::Status;
+
+/// Outside a cooperative launch, a block's turn ends once each of its running threads has polled about so many times.
+const POLLS_PER_TURN: usize = 1 << 14;
 
 impl Block {
     /// Records that the current thread waits in `call`, and readies the threads whose wait is now over.
@@ -14,9 +17,7 @@ impl Block {
         match call.request {
             Request::Yield => {
                 self.ready.push_back(self.current);
-                if self.params.resident.is_some() {
-                    self.count_yield();
-                }
+                self.count_yield(call.value as usize);
             }
             Request::ActiveMask => self.warps[warp].in_activemask |= bit,
             Request::Barrier
@@ -81,10 +82,10 @@ impl Block {
     }
 
     /// Once every thread that can run has yielded, the block may be waiting for another block.
-    #[cold]
-    fn count_yield(&mut self) {
-        self.yields += 1;
-        if self.yields >= self.ready.len() {
+    fn count_yield(&mut self, polls: usize) {
+        let (count, limit) = if self.turn().is_cooperative() { (1, 1) } else { (polls, POLLS_PER_TURN) };
+        self.yields += count;
+        if self.yields >= limit * self.ready.len() {
             self.let_other_blocks_run(Status::Ready);
         }
     }
@@ -92,18 +93,13 @@ impl Block {
     /// Blocks the host thread until the block's next turn.
     #[cold]
     fn let_other_blocks_run(&mut self, status: Status) {
-        let Some((grid, rank)) = self.params.resident else {
+        self.yields = 0;
+        if status == Status::AtBarrier && !self.turn().is_cooperative() {
             self.failure = Some(
                 "it synchronizes the grid in a launch that is not cooperative; use `Grid::cooperative`"
                     .into(),
             );
-            return;
-        };
-        // SAFETY: the grid outlives its blocks.
-        let grid = unsafe { &*grid };
-        self.yields = 0;
-        grid.end_turn(status);
-        if grid.wait_for_turn(rank).is_err() {
+        } else if self.turn().pass(status).is_err() {
             self.failure = Some("the launch has failed".into());
         }
     }
@@ -117,10 +113,27 @@ impl Block {
         let alike = |lane: usize| calls[lane].request == call.request && calls[lane].mask & live == group;
         if group & !in_warp_call == 0 && lanes(group).all(alike) {
             self.warps[warp].in_warp_call &= !group;
+            if call.request == Request::Gather {
+                return self.gather(warp, group);
+            }
             warp::complete(calls, group, |lane, answer| {
                 self.threads[first + lane].answer = answer;
                 self.ready.push_back(first + lane);
             });
+        }
+    }
+
+    /// Gives each lane the address of what all the lanes passed. A lane that has exited counts as passing NaN.
+    fn gather(&mut self, warp: usize, group: u64) {
+        self.gathered.resize(self.warps.len(), [[0; 4]; 32]);
+        let gathered = &mut self.gathered[warp];
+        gathered.fill([u64::MAX; 4]);
+        for lane in lanes(group) {
+            let thread = warp * gathered.len() + lane;
+            // SAFETY: the value is on the stack of the lane, which waits.
+            gathered[lane] = unsafe { (self.calls[thread].value as *const Gathered).read_unaligned() };
+            self.threads[thread].answer = gathered.as_ptr().expose_provenance() as u64;
+            self.ready.push_back(thread);
         }
     }
 

@@ -111,13 +111,6 @@ fn errors_keep_the_users_file_and_line() {
 }
 
 #[test]
-fn inline_ptx_in_a_kernel_is_a_compile_error() {
-    let error =
-        compile("KERNEL k(int* out) {\n asm(\"mov.u32 %0, %%laneid;\" : \"=r\"(*out)); }").unwrap_err();
-    assert!(["inline PTX", "kernel.cu:2:"].iter().all(|part| error.to_string().contains(part)), "{error}");
-}
-
-#[test]
 fn a_damaged_image_is_refused() {
     let mut flipped = PROGRAM.image.clone();
     flipped[100] ^= 1;
