@@ -11,7 +11,7 @@ use crate::call;
 use crate::context::Context;
 use crate::device::int;
 use crate::error::{Code, Failure, Out, Outcome, note_launch_failure, store};
-use crate::file::KernelEntry;
+use crate::file::{CLAMP_OPTION, KernelEntry, Loaded};
 use crate::handles::Handle;
 use crate::stream::Target;
 
@@ -58,7 +58,8 @@ pub unsafe fn launch(entry: &KernelEntry, shape: &Shape, arguments: *const *cons
 unsafe fn launch_or_record(entry: &KernelEntry, shape: &Shape, arguments: *const *const c_void) -> Outcome {
     let target = Target::of(shape.stream)?;
     let context = target.context;
-    let kernel = &entry.on(context)?.kernel;
+    let Loaded { kernel, shared_memory_cap, .. } = entry.on(context)?;
+    let shape = &Shape { shared_memory: shape.shared_memory.min(*shared_memory_cap), ..*shape };
     let parameters = kernel.parameters().unwrap_or_default();
     let arguments = match parameters.len() {
         0 => &[],
@@ -148,11 +149,12 @@ fn launch_failure(error: Error) -> Failure {
     let code = match error.kind() {
         ErrorKind::NotFound => Code::INVALID_DEVICE_POINTER,
         ErrorKind::InvalidArgument if message.contains("resident") => Code::COOPERATIVE_LAUNCH_TOO_LARGE,
-        ErrorKind::InvalidArgument
-            if message.starts_with("kernel ") && !message.contains("shared memory") =>
-        {
-            Code::INVALID_CONFIGURATION
+        ErrorKind::InvalidArgument if message.contains("shared memory") => {
+            let advice =
+                format!("if the kernel uses no more than that, build its file with the macro {CLAMP_OPTION}");
+            return Error::new(error.kind(), format!("{message}; {advice}")).into();
         }
+        ErrorKind::InvalidArgument if message.starts_with("kernel ") => Code::INVALID_CONFIGURATION,
         _ => return error.into(),
     };
     Failure { code, error }

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use twinlane::{Kernel, Module};
 
-pub use self::table::{FileTable, best_target};
+pub use self::table::{CLAMP_OPTION, FileTable, best_target};
 use crate::context::Context;
 use crate::error::{Code, Failure, Out, Outcome, store};
 
@@ -41,6 +41,8 @@ impl File {
 pub struct Loaded {
     pub kernel: Kernel,
     pub cuda_arch: u32,
+    /// A launch's dynamic shared memory is cut to this size.
+    pub shared_memory_cap: usize,
 }
 
 pub struct KernelEntry {
@@ -99,12 +101,15 @@ impl KernelEntry {
     #[cold]
     fn load(&self, context: &Context) -> Outcome<&'static Loaded> {
         let kernel = self.file.module(context)?.kernel(self.symbol)?;
+        let clamps = self.file.table.clamps_shared_memory();
+        let shared_memory_cap =
+            if clamps { kernel.attributes()?.max_dynamic_shared_memory } else { usize::MAX };
         let mut all = self.loaded.write();
         if let Some(loaded) = find(&all, context) {
             return Ok(loaded);
         }
         let cuda_arch = self.file.table.code_for(&context.device).cuda_arch;
-        let loaded = Box::leak(Box::new(Loaded { kernel, cuda_arch }));
+        let loaded = Box::leak(Box::new(Loaded { kernel, cuda_arch, shared_memory_cap }));
         all.push(loaded);
         Ok(loaded)
     }

@@ -9,6 +9,8 @@ use twinlane_compile::Target;
 
 use super::KernelEntry;
 
+pub const CLAMP_OPTION: &str = "TWINLANE_CLAMP_SHARED_MEMORY";
+
 #[repr(C)]
 pub struct List<T: 'static> {
     start: *const T,
@@ -99,6 +101,11 @@ impl FileTable {
         let target = Target::parse(chosen.map_or(&device.target(), |binary| binary.name.text())).ok();
         let cuda_arch = target.and_then(|target| target.sm()).map_or(self.claimed_arch as u32, |sm| sm * 10);
         DeviceCode { binary, cuda_arch }
+    }
+
+    /// Whether a launch that asks for more shared memory than its kernel can have gets what there is.
+    pub fn clamps_shared_memory(&self) -> bool {
+        self.defines.iter().any(|define| define.name.text() == CLAMP_OPTION)
     }
 
     pub fn source(&self) -> &str {

@@ -43,9 +43,13 @@ template <class F> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attribu
 }
 
 // A launch opts in to more shared memory by itself, so only the limit is checked here.
-template <class F> cudaError_t cudaFuncSetAttribute(F* kernel, cudaFuncAttribute attribute, int value) {
+// The function is `static`, since only some files of a program may define the macro.
+template <class F> static cudaError_t cudaFuncSetAttribute(F* kernel, cudaFuncAttribute attribute, int value) {
     cudaFuncAttributes found;
     if (cudaError_t error = cudaFuncGetAttributes(&found, kernel)) return error;
+#ifdef TWINLANE_CLAMP_SHARED_MEMORY
+    if (value > found.maxDynamicSharedSizeBytes) value = found.maxDynamicSharedSizeBytes;
+#endif
     if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize && (value < 0 || value > found.maxDynamicSharedSizeBytes)) {
         return twinlane_cudart_fail(cudaErrorInvalidValue, "a block of this kernel cannot have that much shared memory");
     }
