@@ -5,8 +5,12 @@ mod curand;
 mod exact;
 mod groups;
 mod implied;
+mod math;
 mod microscaling;
 mod numbers;
+mod nvidia;
+mod ptx;
+mod random_kernels;
 mod waiting;
 mod warps;
 
@@ -195,61 +199,18 @@ fn host_code_beside_the_kernels_is_skipped() {
 }
 
 #[test]
-fn inline_ptx_is_an_error_off_nvidia_only_where_a_kernel_reaches_it() {
-    let source = r#"__device__ inline int seven() { int x; asm volatile("mov.u32 %0, 7;" : "=r"(x)); return x; }
-        __global__ void answer(int* out) { asm volatile("" ::: "memory"); *out = VALUE; }"#;
-    assert_eq!(answer(source, &CompileOptions::new().define("VALUE", 1)).unwrap(), 1);
-    let reached = answer(source, &CompileOptions::new().define("VALUE", "seven()"));
-    if support::backend() == BackendKind::Cuda {
-        assert_eq!(reached.unwrap(), 7);
-    } else {
-        let message = reached.unwrap_err().to_string();
-        assert!(message.contains("inline PTX") && message.contains("kernel.cu:1:"), "{message}");
-    }
-}
-
-#[test]
-fn wmma_is_an_error_off_nvidia_only_where_it_is_used() {
-    let source = "#include <mma.h>\nusing namespace nvcuda;\n__global__ void answer(int* out) { *out = sizeof(TYPE); }";
-    assert_eq!(answer(source, &CompileOptions::new().define("TYPE", "half")).unwrap(), 2);
-    if support::backend() != BackendKind::Cuda {
-        let fragment =
-            CompileOptions::new().define("TYPE", "wmma::fragment<wmma::accumulator, 16, 16, 16, float>");
-        let message = answer(source, &fragment).unwrap_err().to_string();
-        assert!(message.contains("`wmma` runs only on NVIDIA"), "{message}");
-    }
-}
-
-#[test]
 fn every_common_spelling_keeps_its_meaning() {
     assert_eq!(answer(include_str!("kernels/portability/spellings.cu"), &CompileOptions::new()).unwrap(), 42);
 }
 
 #[test]
-fn guarded_ptx_is_refused_with_the_way_to_its_other_branch() {
-    let source = r#"__global__ void answer(int* out) {
-        #if __CUDA_ARCH__ >= 750
-            asm("mov.u32 %0, 7;" : "=r"(*out));
-        #else
-            *out = 7;
-        #endif
-        }"#;
-    let mut options = CompileOptions::new();
-    if support::backend() != BackendKind::Cuda {
-        let message = answer(source, &options).unwrap_err().to_string();
-        assert!(message.contains("-D __CUDA_ARCH__=700"), "{message}");
-        options = options.define("__CUDA_ARCH__", 700);
+fn a_lower_architecture_chooses_the_other_branch_of_a_source() {
+    if support::backend() == BackendKind::Cuda {
+        skip!("NVIDIA's compiler defines the macro");
     }
-    assert_eq!(answer(source, &options).unwrap(), 7);
-}
-
-#[test]
-fn an_empty_asm_that_copies_is_never_dropped() {
-    let source = r#"__global__ void answer(int* out) { asm("" : "=r"(*out) : "0"(7)); }"#;
-    if support::backend() != BackendKind::Cuda {
-        let message = answer(source, &CompileOptions::new()).unwrap_err().to_string();
-        assert!(message.contains("inline PTX"), "{message}");
-    }
+    let source = "__global__ void answer(int* out) {\n#if __CUDA_ARCH__ >= 750\n*out = 1;\n#else\n*out = 2;\n#endif\n}";
+    assert_eq!(answer(source, &CompileOptions::new()).unwrap(), 1);
+    assert_eq!(answer(source, &CompileOptions::new().define("__CUDA_ARCH__", 700)).unwrap(), 2);
 }
 
 #[test]

@@ -10,5 +10,6 @@ pub use self::text::ModuleText;
 /// device reports.
 ///
 /// A launcher chooses its tiling by the compute capability that Rust passes it, so the two must agree. Compute
-/// capability 6.1 is the last without tensor cores, whose instructions do not compile off NVIDIA.
+/// capability 6.1 is the last without tensor cores. Launchers then multiply integers with `__dp4a`, which AMD has an
+/// instruction for, and not with `mma`, which takes shuffles there.
 pub const LAUNCHER_ARCH_OFF_NVIDIA: u32 = 610;

@@ -3,9 +3,8 @@
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, IndexOp, Result, Tensor};
 use candle_nn::moe::{moe_gemm, moe_gemm_gguf};
-use twinlane::BackendKind;
 
-use crate::{assert_near, backend, gpu, input};
+use crate::{assert_near, gpu, input};
 
 const EXPERTS: usize = 4;
 const OUTPUTS: usize = 64;
@@ -51,11 +50,12 @@ fn quantized(is_prefill: bool) -> Result<()> {
     Ok(())
 }
 
-fn half_precision() -> Result<()> {
+/// With halves, candle's own kernel is wrong on every GPU: it stores the bits of each result as a number.
+fn bfloat16(is_prefill: bool) -> Result<()> {
     let device = gpu();
     let tokens = input(&[TOKENS, INPUTS], &Device::Cpu)?;
     let experts = input(&[EXPERTS, OUTPUTS, INPUTS], &Device::Cpu)?;
-    let on_device = |tensor: &Tensor| tensor.to_dtype(DType::F16)?.to_device(&device);
+    let on_device = |tensor: &Tensor| tensor.to_dtype(DType::BF16)?.to_device(&device);
     let (expert_ids, choices) = Tensor::new(&CHOICES, &device)?.sort_last_dim(true)?;
     let found = moe_gemm(
         &on_device(&tokens)?,
@@ -64,9 +64,9 @@ fn half_precision() -> Result<()> {
         &choices,
         &expert_ids,
         EXPERTS_PER_TOKEN,
-        false,
+        is_prefill,
     )?;
-    assert_near(&found.to_device(&Device::Cpu)?, &reference(&tokens, &experts)?, 0.01);
+    assert_near(&found.to_device(&Device::Cpu)?, &reference(&tokens, &experts)?, 0.02);
     Ok(())
 }
 
@@ -75,15 +75,13 @@ fn quantized_experts_decode() {
     quantized(false).unwrap();
 }
 
-/// The launchers do not look at the result of a launch, so the error must come from candle's next call.
 #[test]
-fn kernels_for_tensor_cores_run_on_nvidia_and_are_a_clear_error_elsewhere() {
-    for result in [quantized(true), half_precision()] {
-        if backend() == BackendKind::Cuda {
-            result.unwrap();
-        } else {
-            let message = result.unwrap_err().to_string();
-            assert!(message.contains("wmma") || message.contains("inline PTX"), "{message}");
-        }
-    }
+fn quantized_experts_take_a_prompt_with_wmma() {
+    quantized(true).unwrap();
+}
+
+#[test]
+fn experts_of_bfloat16_decode_and_take_a_prompt_with_wmma() {
+    bfloat16(false).unwrap();
+    bfloat16(true).unwrap();
 }

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::compat;
 use super::job::Job;
+use super::{compat, launchers};
 use crate::fetch::{Unavailable, packages};
 use crate::vendor::{self, Hip, Processor};
 
@@ -11,7 +11,8 @@ use crate::vendor::{self, Hip, Processor};
 const COMPUTING: &str = "kernels:: portability:: random:: gemm::builtin:: interpreter:: released::";
 
 /// The interpreter's faults, and whatever it has shown to be wrong on AMD.
-const QUICK: &str = "interpreter:: portability::exact:: portability::waiting::";
+const QUICK: &str = "interpreter:: portability::exact:: portability::waiting:: portability::math:: \
+                     portability::random_kernels:: portability::ptx::matrix";
 
 /// The tests that need rocBLAS.
 const PRODUCTS: &str = "gemm:: decoder:: graphs::update::launches::";
@@ -30,6 +31,7 @@ pub fn whole(job: &mut Job, processor: Processor, release: Hip) -> Result<()> {
     job.set("TWINLANE_BACKEND", "hip");
     job.test(&format!("--test conformance -- {COMPUTING}"))?;
     job.test("--example conjugate_gradient")?;
+    job.with_own_settings(launchers::with_inline_ptx)?;
     job.with_own_settings(candle_kernels)?;
     job.with_own_settings(compat::candle_on_interpreter)?;
     products(job, processor)

@@ -14,7 +14,7 @@ use crate::vendor::{self, Hip};
 /// One test of the `real-files-*` jobs compiles a thousand kernels.
 const REAL_FILES_TIMEOUT: &str = "60m";
 
-/// The crates that `crates/cli/tests/cli/launchers/real.rs` calls into.
+/// The crates that `crates/cli/tests/cli/launchers` calls into.
 const LAUNCHED_CRATES: [Download; 5] = [
     packages::CANDLE_KERNELS,
     packages::CANDLE_ROTARY,
@@ -32,6 +32,12 @@ pub fn on_both_backends(job: &mut Job) -> Result<()> {
     job.set("TWINLANE_BACKEND", "sim").test(tests)?;
     job.set_all(Hip::V6_3.over_standin()?);
     job.set("TWINLANE_BACKEND", "hip").test(tests)
+}
+
+/// The launchers whose kernels have inline PTX or `wmma`, on the backend that the job has already chosen.
+pub fn with_inline_ptx(job: &mut Job) -> Result<()> {
+    let _crates = provide_crates(job, &LAUNCHED_CRATES)?;
+    job.test("--test cli -- --ignored launchers::real_ptx::")
 }
 
 pub fn listed_files(job: &mut Job, target: &str) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Launchers that Rust calls. They are built as `twinlane run` builds a program, so these tests need no build script.
 
 mod real;
+mod real_ptx;
 
 use std::ffi::c_void;
 use std::fs;

@@ -16,19 +16,25 @@ use super::{check_every_way, function, load};
 /// # Safety
 ///
 /// `F` is the launcher's type.
-unsafe fn launcher<F: Copy>(file: &str, name: &str) -> F {
-    let crates = PathBuf::from(env::var_os("TWINLANE_TEST_CRATES").expect("set TWINLANE_TEST_CRATES"));
+pub unsafe fn launcher<F: Copy>(file: &str, name: &str) -> F {
     // SAFETY: the caller's.
-    unsafe { function(load(Build::new().file(crates.join(file))), name) }
+    unsafe { function(load(&build_of(file)), name) }
+}
+
+pub fn build_of(file: &str) -> Build {
+    let crates = PathBuf::from(env::var_os("TWINLANE_TEST_CRATES").expect("set TWINLANE_TEST_CRATES"));
+    let mut build = Build::new();
+    build.file(crates.join(file));
+    build
 }
 
 /// Numbers from -1 to 1 that do not repeat soon.
-fn numbers(count: usize, seed: usize) -> Vec<f32> {
+pub fn numbers(count: usize, seed: usize) -> Vec<f32> {
     (0..count).map(|index| ((index * 7919 + seed * 104_729) % 2003) as f32 / 1001.0 - 1.0).collect()
 }
 
 #[track_caller]
-fn assert_close(found: &[f32], expected: &[f32], tolerance: f32) {
+pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32) {
     assert_eq!(found.len(), expected.len());
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
         assert!((found - expected).abs() <= tolerance, "element {index} is {found}, not {expected}");

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use twinlane::Binary;
 
 use super::Crate;
-use super::table::{CRATES, Code};
+use super::table::CRATES;
 use crate::command::program;
 
 /// A file with more kernels than this takes a compiler a quarter of an hour, so only a sample of them is compiled.
@@ -18,16 +18,14 @@ const SAMPLE_STEP: usize = 37;
 
 #[test]
 #[ignore = "needs the crates"]
-fn each_file_gives_all_its_kernels_unless_it_needs_nvidia() {
+fn each_file_gives_all_its_kernels() {
     let mut failures = 0;
     for target in &targets() {
         for package in CRATES {
-            for &(file, expected, code) in package.listed {
+            for &(file, expected) in package.listed {
                 let path = package.listed_path(file);
                 let check = if expected > MAX_KERNELS {
                     check_sample(package, &path, target, expected)
-                } else if code == Code::NvidiaOnly && !target.starts_with("sm_") {
-                    check_refusal(package, &path, target)
                 } else {
                     check_whole(package, &path, target, expected)
                 };
@@ -38,30 +36,6 @@ fn each_file_gives_all_its_kernels_unless_it_needs_nvidia() {
         }
     }
     assert_eq!(failures, 0);
-}
-
-#[test]
-#[ignore = "needs the crates"]
-fn two_files_that_need_nvidia_are_portable_with_other_macros() -> Result<()> {
-    let find = |name: &str| CRATES.iter().find(|package| package.name.starts_with(name)).unwrap();
-    let without_tensor_cores =
-        Crate { defines: || vec![("__CUDA_ARCH__".into(), "610")], ..*find("candle-kernels") };
-    let without_fp8 = Crate { defines: Vec::new, ..*find("mistralrs-paged-attn") };
-    for target in targets() {
-        if target.starts_with("sm_") {
-            println!(
-                "skipped: two_files_that_need_nvidia_are_portable_with_other_macros: the target is NVIDIA's"
-            );
-            continue;
-        }
-        for (package, file, expected) in [
-            (&without_tensor_cores, "mmq_gguf/mmq_instance_q4_0.cu", 64),
-            (&without_fp8, "reshape_and_cache_kernel.cu", 6),
-        ] {
-            check_whole(package, &package.listed_path(file), &target, expected)?;
-        }
-    }
-    Ok(())
 }
 
 fn targets() -> Vec<String> {
@@ -90,14 +64,6 @@ fn check_whole(package: &Crate, file: &Path, target: &str, expected: usize) -> R
     let found = String::from_utf8(output.stdout)?.lines().count();
     ensure!(output.status.success() && found == expected, "{found} of {expected} kernels\n{log}");
     Ok(format!("{found} kernels"))
-}
-
-fn check_refusal(package: &Crate, file: &Path, target: &str) -> Result<String> {
-    let output = compile(package, file, target).output()?;
-    let log = String::from_utf8_lossy(&output.stderr);
-    let names_cause = log.contains("inline PTX") || log.contains("`wmma`");
-    ensure!(!output.status.success() && names_cause, "not refused for inline PTX or `wmma`\n{log}");
-    Ok("refused".into())
 }
 
 fn check_sample(package: &Crate, file: &Path, target: &str, expected: usize) -> Result<String> {

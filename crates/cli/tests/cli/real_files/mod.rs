@@ -12,8 +12,6 @@ use std::path::{Path, PathBuf};
 use twinlane::{CompileOptions, Result};
 use twinlane_build::Build;
 
-use self::table::Code;
-
 struct Crate {
     name: &'static str,
     /// The folder within the crate that holds its CUDA files.
@@ -23,7 +21,7 @@ struct Crate {
     /// The macros of the crate's own build.
     defines: fn() -> Vec<(String, &'static str)>,
     /// Each file, with the number of kernels that the file defines or its launchers instantiate.
-    listed: &'static [(&'static str, usize, Code)],
+    listed: &'static [(&'static str, usize)],
 }
 
 impl Crate {

@@ -1,14 +1,6 @@
 //! The crates, and the files of each that are compiled for every target.
 
-use self::Code::{NvidiaOnly, Portable};
 use super::Crate;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Code {
-    Portable,
-    /// A kernel reaches inline PTX or tensor cores.
-    NvidiaOnly,
-}
 
 pub const CRATES: &[Crate] = &[
     Crate {
@@ -17,12 +9,12 @@ pub const CRATES: &[Crate] = &[
         include_dirs: &[],
         defines: Vec::new,
         listed: &[
-            ("moe/moe_align.cu", 2, Portable),
-            ("moe/moe_gguf.cu", 7, Portable),
-            ("moe/moe_wmma.cu", 6, NvidiaOnly),
-            ("mmvq_gguf.cu", 243, Portable),
-            ("mmq_gguf/mmq_quantize.cu", 3, Portable),
-            ("mmq_gguf/mmq_instance_q4_0.cu", 64, NvidiaOnly),
+            ("moe/moe_align.cu", 2),
+            ("moe/moe_gguf.cu", 7),
+            ("moe/moe_wmma.cu", 6),
+            ("mmvq_gguf.cu", 243),
+            ("mmq_gguf/mmq_quantize.cu", 3),
+            ("mmq_gguf/mmq_instance_q4_0.cu", 64),
         ],
     },
     Crate {
@@ -30,14 +22,14 @@ pub const CRATES: &[Crate] = &[
         folder: "kernels",
         include_dirs: &[],
         defines: Vec::new,
-        listed: &[("rotary.cu", 6, Portable)],
+        listed: &[("rotary.cu", 6)],
     },
     Crate {
         name: "candle-layer-norm-0.0.1",
         folder: "kernels",
         include_dirs: &[],
         defines: Vec::new,
-        listed: &[("ln_api.cu", 2240, Portable)],
+        listed: &[("ln_api.cu", 2240)],
     },
     Crate {
         name: "dfdx-0.13.0",
@@ -45,11 +37,11 @@ pub const CRATES: &[Crate] = &[
         include_dirs: &["src/tensor_ops/utilities"],
         defines: Vec::new,
         listed: &[
-            ("adam/adam.cu", 7, Portable),
-            ("conv2d/conv2d.cu", 12, Portable),
-            ("max_to/max_to.cu", 9, Portable),
-            ("accurate_gelu/accurate_gelu.cu", 9, Portable),
-            ("upscale2d/upscale2d.cu", 15, Portable),
+            ("adam/adam.cu", 7),
+            ("conv2d/conv2d.cu", 12),
+            ("max_to/max_to.cu", 9),
+            ("accurate_gelu/accurate_gelu.cu", 9),
+            ("upscale2d/upscale2d.cu", 15),
         ],
     },
     Crate {
@@ -57,12 +49,7 @@ pub const CRATES: &[Crate] = &[
         folder: "src/cuda",
         include_dirs: &[],
         defines: Vec::new,
-        listed: &[
-            ("sort.cu", 20, Portable),
-            ("gdn.cu", 13, Portable),
-            ("moe_gemv.cu", 5, NvidiaOnly),
-            ("moe_gemm_wmma.cu", 5, NvidiaOnly),
-        ],
+        listed: &[("sort.cu", 20), ("gdn.cu", 13), ("moe_gemv.cu", 5), ("moe_gemm_wmma.cu", 5)],
     },
     Crate {
         name: "mistralrs-paged-attn-0.8.1",
@@ -70,11 +57,11 @@ pub const CRATES: &[Crate] = &[
         include_dirs: &[],
         defines: || vec![("ENABLE_FP8".into(), "1")],
         listed: &[
-            ("copy_blocks_kernel.cu", 3, Portable),
-            ("reshape_and_cache_kernel.cu", 6, NvidiaOnly),
-            ("pagedattention_v1_f16.cu", 48, NvidiaOnly),
-            ("flash_attn_sinks.cu", 42, Portable),
-            ("flashinfer_mla_decode.cu", 18, NvidiaOnly),
+            ("copy_blocks_kernel.cu", 3),
+            ("reshape_and_cache_kernel.cu", 6),
+            ("pagedattention_v1_f16.cu", 48),
+            ("flash_attn_sinks.cu", 42),
+            ("flashinfer_mla_decode.cu", 18),
         ],
     },
     Crate {
@@ -83,15 +70,15 @@ pub const CRATES: &[Crate] = &[
         include_dirs: &[],
         defines: Vec::new,
         listed: &[
-            ("hqq/hqq.cu", 5, Portable),
-            ("ops/ops.cu", 35, Portable),
-            ("gptq/q_gemm.cu", 50, Portable),
-            ("marlin/marlin_repack.cu", 6, NvidiaOnly),
-            ("marlin/marlin_matmul_f16.cu", 48, NvidiaOnly),
-            ("bitsandbytes/dequant.cu", 9, Portable),
-            ("blockwise_fp8/blockwise_fp8.cu", 6, Portable),
-            ("mxfp4/mxfp4_gemm.cu", 8, Portable),
-            ("afq/afq.cu", 72, Portable),
+            ("hqq/hqq.cu", 5),
+            ("ops/ops.cu", 35),
+            ("gptq/q_gemm.cu", 50),
+            ("marlin/marlin_repack.cu", 6),
+            ("marlin/marlin_matmul_f16.cu", 48),
+            ("bitsandbytes/dequant.cu", 9),
+            ("blockwise_fp8/blockwise_fp8.cu", 6),
+            ("mxfp4/mxfp4_gemm.cu", 8),
+            ("afq/afq.cu", 72),
         ],
     },
     Crate {
@@ -100,12 +87,12 @@ pub const CRATES: &[Crate] = &[
         include_dirs: &["llama.cpp/ggml/include", "llama.cpp/ggml/src"],
         defines: ggml_defines,
         listed: &[
-            ("scale.cu", 2, Portable),
-            ("argmax.cu", 1, Portable),
-            ("norm.cu", 16, Portable),
-            ("softmax.cu", 22, Portable),
-            ("quantize.cu", 13, Portable),
-            ("argsort.cu", 4, Portable),
+            ("scale.cu", 2),
+            ("argmax.cu", 1),
+            ("norm.cu", 16),
+            ("softmax.cu", 22),
+            ("quantize.cu", 13),
+            ("argsort.cu", 4),
         ],
     },
 ];
