@@ -17,9 +17,13 @@ impl Analysis {
             for at in self.own_tokens(index) {
                 match self.text(at) {
                     "alignas" => self.move_alignas_first(at, &mut edits),
+                    "__attribute__" if backend == BackendKind::Sim => self.spell_memory_space(at, &mut edits),
                     "]" if backend == BackendKind::Cuda => self.remove_lambda_specifiers(at, &mut edits),
                     // NVRTC lacks GNU's keyword, which only silences warnings.
                     "__extension__" if backend == BackendKind::Cuda => _ = edits.insert(at, String::new()),
+                    // NVRTC also lacks these spellings, which nvcc has.
+                    "__asm__" | "__asm" if backend == BackendKind::Cuda => _ = edits.insert(at, "asm".into()),
+                    "__volatile__" if backend == BackendKind::Cuda => _ = edits.insert(at, "volatile".into()),
                     word if backend != BackendKind::Cuda
                         && declaration.inner.is_some()
                         && at > declaration.head_end
@@ -97,6 +101,15 @@ impl Analysis {
         let ends_attribute = self.text(bracket - 1) == "]" && self.text(end) != "{";
         if !ends_attribute && matches!(self.text(end), "(" | "{") {
             edits.extend((bracket + 1..end).map(|at| (at, String::new())));
+        }
+    }
+
+    /// Turns `__attribute__((shared))` into `__shared__`, and likewise for constant memory. g++ would ignore the attribute.
+    fn spell_memory_space(&self, keyword: usize, edits: &mut Edits) {
+        let tokens = [1, 2, 3, 4, 5].map(|distance| self.text(keyword + distance));
+        if let ["(", "(", space @ ("shared" | "constant"), ")", ")"] = tokens {
+            edits.extend((keyword + 1..=keyword + tokens.len()).map(|at| (at, String::new())));
+            edits.insert(keyword, format!("__{space}__"));
         }
     }
 

@@ -73,7 +73,6 @@ impl Statement {
     }
 
     fn register(&self, index: usize) -> Lowered<Register> {
-        let index = self.tied_output(index).unwrap_or(index);
         let constraint = &self.operands[index].constraint;
         let cpp_type = match constraint.trim_start_matches(['=', '+', '&']) {
             "c" => "unsigned char",
@@ -84,11 +83,6 @@ impl Statement {
             _ => return Err(format!("the constraint `{constraint}` is not supported")),
         };
         Ok(Register { name: format!("__ptx_operand_{}_{index}", self.tokens.start), cpp_type })
-    }
-
-    /// The output whose register an input such as `"0"(x)` shares.
-    fn tied_output(&self, input: usize) -> Option<usize> {
-        self.operands[input].constraint.parse().ok().filter(|&output| output < input)
     }
 
     /// Puts `text` in the statement's place.
@@ -113,8 +107,7 @@ impl Statement {
                     format!("); auto {name} = __ptx_as<{cpp_type}>({value});"),
                 )
             } else {
-                let declarator = if self.tied_output(index).is_some() { "" } else { "auto" };
-                (format!("{declarator} {name} = __ptx_as<{cpp_type}>(("), "));".into())
+                (format!("auto {name} = __ptx_as<{cpp_type}>(("), "));".into())
             };
             edits.insert(tokens.start, format!(" {before}"));
             edits.insert(tokens.end - 1, after);

@@ -39,8 +39,8 @@ KERNEL leave_early(unsigned* out) {
 }
 __device__ float& helper() { __shared__ float cell; return cell; }
 KERNEL read_first(float* out) {
-    __shared__ float own;
-    extern __shared__ float dynamic[];
+    __attribute__((shared)) float own;
+    extern __attribute__((shared)) float dynamic[];
     out += 3 * blockIdx.x;
     out[0] = own, out[1] = dynamic[0], out[2] = helper();
     own = dynamic[0] = helper() = 1;
