@@ -46,6 +46,23 @@ fn host_code_has_math_functions_products_random_numbers_and_vectors() {
 }
 
 #[test]
+fn a_launch_that_asks_for_too_much_shared_memory_runs_only_with_the_macro_that_its_error_names() {
+    let source = "__global__ void use_little(int* out) { extern __shared__ int cells[]; cells[9] = 7; *out = cells[9]; }
+        int main() {
+            int *out, value = 0;
+            cudaMalloc(&out, 4);
+            int status = cudaFuncSetAttribute(use_little, cudaFuncAttributeMaxDynamicSharedMemorySize, 1 << 20);
+            use_little<<<1, 1, 1 << 20>>>(out);
+            cudaMemcpy(&value, out, 4, cudaMemcpyDeviceToHost);
+            printf(\"%d %d %d\", status, cudaGetLastError(), value == 7);
+        }";
+    let folder = Folder::with(&[("greedy.cu", source.as_bytes())]);
+    let refused = both_outputs(&run(&folder, "greedy.cu").output().unwrap());
+    assert!(refused.starts_with("1 1 0") && refused.contains("TWINLANE_CLAMP_SHARED_MEMORY"), "{refused}");
+    assert_eq!(printed(run(&folder, "greedy.cu -D TWINLANE_CLAMP_SHARED_MEMORY").output().unwrap()), "0 0 1");
+}
+
+#[test]
 fn an_uncaught_exception_is_reported_with_its_message() {
     let source = "#include <stdexcept>\nint main() { throw std::runtime_error(\"no input\"); }";
     let output = run(&Folder::with(&[("throws.cu", source.as_bytes())]), "throws.cu").output().unwrap();
