@@ -149,3 +149,27 @@ __TL_PTX __ptx_vector<C, CCount> __ptx_mma(__ptx_vector<Word, ACount> a, __ptx_v
         return multiply_by_shuffles<A, B>(a, b, c);
     }
 }
+
+// Volta's m8n8k4 of halves. Quads `q` and `q + 4` have a product of their own, and each has four rows of A and four columns of B.
+// A lane has one such row or column if its template argument is true, and else one element of each.
+template <bool AHasRows, bool BHasColumns, class C, int CCount>
+__TL_PTX __ptx_vector<C, CCount> __ptx_mma_in_quad_pairs(__ptx_vector<unsigned, 2> a, __ptx_vector<unsigned, 2> b, __ptx_vector<C, CCount> c) {
+    using namespace __tl;
+    constexpr bool has_halves = is_same<C, unsigned>;
+    typedef typename choose<has_halves, __ptx_f16, float>::type Sum;
+    const of_all_lanes<u64, 2> all(__ptx_vector<u64, 2>{{bit_cast<u64>(a), bit_cast<u64>(b)}});
+    const int lane = __ptx_laneid();
+    const auto element = [&](int operand, bool has_lines, int line, int k) {
+        const u64 halves = all.at((lane & 12) + line / 4 * 16 + (has_lines ? line % 4 : k), operand);
+        return half_ops::widen(u16(halves >> 16 * (has_lines ? k : line % 4)));
+    };
+    auto sums = bit_cast<__ptx_vector<Sum, 8>>(c);
+    for (int i = 0; i < 8; ++i) {
+        const int row = lane / 16 * 4 + (has_halves ? lane % 4 : (lane & 1) + (i & 2));
+        const int column = has_halves ? i : (i & 5) + (lane & 2);
+        float sum = widened(sums[i]);
+        for (int k = 0; k < 4; ++k) sum += element(0, AHasRows, row, k) * element(1, BHasColumns, column, k);
+        sums[i] = __ptx_round<Sum, __ptx_rn>(sum);
+    }
+    return bit_cast<__ptx_vector<C, CCount>>(sums);
+}

@@ -5,6 +5,8 @@ use super::super::instruction::Instruction;
 use super::super::types::{F16, F32, F64, S32, Type, U32, U64};
 use super::memory::{take_address, take_space};
 
+const UNSUPPORTED: &str = "its shape or its types are not supported";
+
 /// `ldmatrix`, `stmatrix` and `movmatrix`.
 pub fn transfer(instruction: &mut Instruction<'_>) -> Lowered {
     for modifier in ["sync", "aligned", "m8n8", "b16"] {
@@ -49,20 +51,22 @@ fn shape(name: &str) -> Option<(usize, usize)> {
 
 /// `mma`.
 pub fn multiply(instruction: &mut Instruction<'_>) -> Lowered {
-    const UNSUPPORTED: &str = "its shape or its types are not supported";
-    for modifier in ["sync", "aligned", "row", "col"] {
-        instruction.require(&[modifier])?;
-    }
+    instruction.require(&["sync"])?;
+    instruction.require(&["aligned"])?;
+    let layouts = [instruction.require(&["row", "col"])?, instruction.require(&["row", "col"])?];
     let (rows, depth) = instruction.take_with(shape).ok_or(UNSUPPORTED)?;
     let sum = instruction.take_type()?;
     let (a_type, bits) = instruction.take_with(factor_type).ok_or(UNSUPPORTED)?;
     let (b_type, b_bits) = instruction.take_with(factor_type).ok_or(UNSUPPORTED)?;
+    if (rows, depth, a_type, b_type) == (8, 4, F16.cpp, F16.cpp) {
+        return multiply_in_quad_pairs(instruction, layouts, sum);
+    }
     // A row of A is split among four lanes, each of which has `b_count` registers of it.
     let word = if sum == F64 { U64 } else { U32 };
     let b_count = depth * bits / (4 * word.bits as usize);
     let is_known_sum = [F16, F32, F64, S32].contains(&sum) && instruction.take_type()? == sum;
-    if !is_known_sum || b_bits != bits || !matches!(b_count, 1 | 2) || (sum == F64 && (rows, depth) != (8, 4))
-    {
+    let is_known_shape = matches!(b_count, 1 | 2) && (sum != F64 || (rows, depth) == (8, 4));
+    if !is_known_sum || !is_known_shape || b_bits != bits || layouts != ["row", "col"] {
         return Err(UNSUPPORTED.into());
     }
     let saturates = sum == S32 && instruction.take("satfinite");
@@ -74,4 +78,20 @@ pub fn multiply(instruction: &mut Instruction<'_>) -> Lowered {
     let b = instruction.operand()?.read_vector(word, b_count)?;
     let c = instruction.operand()?.read_vector(sum_register, sum_count)?;
     result.write_vector(sum_count, &format!("__ptx_mma<{a_type}, {b_type}, {saturates}>({a}, {b}, {c})"))
+}
+
+/// Volta's shape, m8n8k4 of halves.
+fn multiply_in_quad_pairs(instruction: &mut Instruction<'_>, layouts: [&str; 2], sum: Type) -> Lowered {
+    if ![F16, F32].contains(&sum) || instruction.take_type()? != sum {
+        return Err(UNSUPPORTED.into());
+    }
+    let (sum_register, sum_count) = if sum == F16 { (U32, 4) } else { (sum, 8) };
+    let result = instruction.operand()?;
+    let [a, b] = [instruction.operand()?.read_vector(U32, 2)?, instruction.operand()?.read_vector(U32, 2)?];
+    let c = instruction.operand()?.read_vector(sum_register, sum_count)?;
+    let [a_has_rows, b_has_columns] = [layouts[0] == "row", layouts[1] == "col"];
+    result.write_vector(
+        sum_count,
+        &format!("__ptx_mma_in_quad_pairs<{a_has_rows}, {b_has_columns}>({a}, {b}, {c})"),
+    )
 }
