@@ -147,9 +147,16 @@ fn functions_of_doubles_agree_with_nvidias() {
 #[test]
 fn functions_of_floats_have_their_stated_accuracy() {
     let inputs = inputs::floats();
-    let results = [&FLOAT.numbers(&FLOAT.run(&inputs))[..], &DOUBLE.numbers(&nvidia::DOUBLES.words())];
+    let is_nvidia = support::backend() == BackendKind::Cuda;
+    let mut expected = DOUBLE.numbers(&nvidia::DOUBLES.words());
+    // NVIDIA states each error from the correctly rounded result.
+    if is_nvidia {
+        for exact in expected.iter_mut().flatten() {
+            *exact = f64::from(*exact as f32);
+        }
+    }
+    let results = [&FLOAT.numbers(&FLOAT.run(&inputs))[..], &expected];
     let all = BOTH_PRECISIONS.iter().copied().enumerate();
     let inexact = all.filter(|(_, (_, accuracy))| !matches!(accuracy, Accuracy::Exact));
-    let is_nvidia = support::backend() == BackendKind::Cuda;
     FLOAT.compare(&inputs, inexact, results, |nvidia, amd| if is_nvidia { nvidia } else { amd });
 }

@@ -27,8 +27,8 @@ extern "C" __global__ void answer(int* out) {
     CHECK(x == -3);
     CHECK(logic<(0xf0 & 0xcc) | 0xaa>(12, 10, 1) == 9);
 
-    // Each expression is evaluated once, and the statement is one statement.
-    if (x < 0) asm volatile("add.s32 %0, %0, %1;" : "+r"(cells[next++]) : "r"(x < 0 ? 10 : 20));
+    // An input is evaluated once, and the statement is one statement. nvcc evaluates an operand with `+` twice.
+    if (x < 0) asm volatile("add.s32 %0, %0, %1;" : "+r"(cells[0]) : "r"(next++ ? 20 : 10));
     else next = 9;
     CHECK(cells[0] == 15 && next == 1);
 
