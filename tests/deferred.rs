@@ -67,6 +67,15 @@ fn zeros(stream: &Stream) -> Buffer<u32> {
     buffer
 }
 
+/// Ends a segment, and lets the next flush build its graph however slow the device is. After a `synchronize` the
+/// runtime would also load overlapped kernels, and build the graph again.
+fn poll_until_idle(stream: &Stream) -> Result<()> {
+    while !stream.is_idle()? {
+        std::thread::yield_now();
+    }
+    Ok(())
+}
+
 /// What the counts of a device's statistics grow by during `work`.
 fn stats_of(device: &Device, work: impl FnOnce()) -> DeferralStats {
     let before = device.deferral_stats();

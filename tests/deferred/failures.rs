@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use twinlane::internals::Phase;
 use twinlane::{Buffer, Error, ErrorKind, Foreign, Grid, Priority, Result, Stream};
 
-use super::{N, deferring, zeros};
+use super::{N, deferring, poll_until_idle, zeros};
 use crate::support::{Rig, assert_all, assert_error};
 
 const INJECTED: &str = "failed on purpose";
@@ -187,7 +187,7 @@ fn a_first_launch_and_a_graph_that_cannot_be_had_are_no_late_errors() {
         rounds += 1;
         rig.bump(&stream, &mut x, rounds).unwrap();
         rig.bump(&stream, &mut x, 1).unwrap();
-        stream.flush().unwrap();
+        poll_until_idle(&stream).unwrap();
     };
     round();
     let faults = [

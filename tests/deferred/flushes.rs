@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use twinlane::dlpack::ExportOptions;
 use twinlane::{Buffer, Foreign, Result, Stream, internals};
 
-use super::{N, deferring, deferring_with_timer, zeros};
+use super::{N, deferring, deferring_with_timer, poll_until_idle, zeros};
 use crate::futures::block_on;
 use crate::support::{Rig, assert_all, assert_held, stretched};
 
@@ -246,7 +246,7 @@ fn another_thread_s_capture_is_not_disturbed_by_graphs_that_are_built_and_launch
         for by in 0..12 {
             rig.bump(&stream, &mut x, by).unwrap();
             if by % 3 == 2 {
-                stream.flush().unwrap();
+                poll_until_idle(&stream).unwrap();
             }
         }
     };

@@ -2,7 +2,7 @@
 
 use twinlane::{Buffer, Declared, Grid, Result, Stream};
 
-use super::{N, builds_when_idle, deferring, deferring_with_timer, mix, stats_of, zeros};
+use super::{N, builds_when_idle, deferring, deferring_with_timer, mix, poll_until_idle, stats_of, zeros};
 use crate::support::{Rig, assert_all, assert_held, mixed};
 
 #[test]
@@ -15,7 +15,7 @@ fn a_sequence_is_issued_singly_then_built_then_patched_where_it_differs() {
             rig.bump(&stream, &mut x, 1).unwrap();
             rig.bump(&stream, &mut x, by).unwrap();
             rig.bump(&stream, &mut x.slice_mut(..len).unwrap(), 100).unwrap();
-            stream.flush().unwrap();
+            poll_until_idle(&stream).unwrap();
         })
     };
     let first = round(10, N);
@@ -47,7 +47,7 @@ fn a_graph_follows_grids_that_grow_and_shrink() {
             for _ in 0..2 {
                 rig.bump(&stream, &mut x.slice_mut(..len).unwrap(), 1).unwrap();
             }
-            stream.flush().unwrap();
+            poll_until_idle(&stream).unwrap();
             for value in &mut expected[..len] {
                 *value += 2;
             }
@@ -63,7 +63,7 @@ fn addresses_that_need_a_new_edge_get_another_graph_which_suits_both() {
     let stream = deferring(&rig);
     let [mut a, mut b] = [(); 2].map(|()| zeros(&stream));
     let ones = stream.upload(&[1u32; N]).unwrap();
-    stream.flush().unwrap();
+    poll_until_idle(&stream).unwrap();
     let mut host = [0; 2];
     let mut round = |is_dependent: bool| {
         host[0] = mixed(host[0], 1, 5);
@@ -71,7 +71,7 @@ fn addresses_that_need_a_new_edge_get_another_graph_which_suits_both() {
         stats_of(rig.gpu(), || {
             mix(&rig, &stream, &mut a, &ones, 5).unwrap();
             mix(&rig, &stream, &mut b, if is_dependent { &a } else { &ones }, 6).unwrap();
-            stream.flush().unwrap();
+            poll_until_idle(&stream).unwrap();
         })
     };
     let built =
@@ -151,7 +151,7 @@ fn kernels_overlap_once_a_wait_has_found_the_device_idle() {
         });
         [stats.graphs_built, rig.calls.count("load_overlapped") as u64]
     };
-    assert_eq!([round(Stream::flush), round(Stream::flush)], [[0, 0], [1, 0]]);
+    assert_eq!([round(poll_until_idle), round(poll_until_idle)], [[0, 0], [1, 0]]);
     // A load would wait for the held stream.
     let mut gate = rig.gate(&held);
     assert_eq!([round(Stream::synchronize), round(Stream::synchronize)], [[0, 0]; 2]);
