@@ -110,6 +110,17 @@ fn a_candle_row_compares_two_programs_and_fails_if_their_outputs_differ() {
 }
 
 #[test]
+fn the_saved_figures_have_every_row() {
+    let figures: Vec<Value> = serde_json::from_str(include_str!("../../../docs/benchmark.json")).unwrap();
+    let list = String::from_utf8(bench(&["--list"]).stdout).unwrap();
+    assert!(list.contains("solver"), "{list}");
+    for row in list.lines().filter_map(|line| line.split(' ').next()) {
+        let is_named = |figure: &Value| figure["name"] == row || figure["name"] == format!("{row}_time");
+        assert!(figures.iter().any(is_named), "docs/benchmark.json has no figure for `{row}`");
+    }
+}
+
+#[test]
 fn an_unknown_row_is_refused_with_the_known_ones() {
     let output = bench(&["lunch"]);
     assert!(!output.status.success());
