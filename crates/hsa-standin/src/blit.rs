@@ -6,6 +6,11 @@ use crate::machine::EXECUTED;
 
 const PREFIX: &str = "__amd_rocclr_";
 
+/// Whether `name` is one of HIP's own kernels.
+pub fn is_own_kernel(name: &str) -> bool {
+    name.starts_with(PREFIX)
+}
+
 /// Whether the host does the work of the kernel `name`. The interpreter would be too slow for large fills and copies.
 pub fn replaces(name: &str) -> bool {
     let Some(name) = name.strip_prefix(PREFIX) else { return false };

@@ -12,7 +12,7 @@ use crate::image::Image;
 use crate::machine::EXECUTED;
 use crate::packet::Dispatch;
 use crate::signal::Signal;
-use crate::{hiprtc, memory};
+use crate::{blit, hiprtc, memory};
 
 pub struct Kernel {
     kernel: amd_interpreter::Kernel,
@@ -40,6 +40,10 @@ impl Kernel {
 pub fn check_if_asked(image: &[u8], functions: &[Symbol]) -> Result<()> {
     let is_asked = std::env::var_os("HSA_STANDIN_CHECK_CODE").is_some_and(|value| value == "1");
     let Some(processor) = EXECUTED.filter(|_| is_asked) else { return Ok(()) };
+    // HIP's own code object has kernels for images, which Twinlane never uses.
+    if functions.iter().any(|function| blit::is_own_kernel(&function.name)) {
+        return Ok(());
+    }
     for function in functions {
         let code = &image[function.offset..][..function.bytes];
         disassembler(processor)?.check(code).with_context(|| format!("in `{}`", function.name))?;
