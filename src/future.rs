@@ -52,6 +52,12 @@ impl IntoFuture for &Event {
 }
 
 impl EventFuture {
+    /// The result of the wait, once the event is complete.
+    fn finish(&self) -> Result<()> {
+        self.event.device.end_wait(self.aborts, Some(self.event.recorded()?.submission))?;
+        self.event.device.check_host_functions()
+    }
+
     fn unwatch(&mut self) {
         if let Some(waiter_key) = self.waiter_key.take()
             && !self.event.device.driver().is_inherited()
@@ -68,8 +74,7 @@ impl Future for EventFuture {
         self.unwatch();
         let submission = self.event.recorded()?.submission;
         if self.event.is_complete()? {
-            self.event.device.end_wait(self.aborts, Some(submission))?;
-            return Poll::Ready(self.event.device.check_host_functions());
+            return Poll::Ready(self.finish());
         }
         let event = self.event.clone();
         let is_running = Box::new(move || matches!(event.is_complete(), Ok(false)));
@@ -95,7 +100,7 @@ impl fmt::Debug for EventFuture {
 }
 
 /// A download that is queued, from [`Stream::download_async`]. It borrows nothing.
-#[must_use = "the elements arrive only when it is awaited"]
+#[must_use = "the elements arrive only when it is awaited or waited for"]
 pub struct Download<T> {
     copied: EventFuture,
     /// The pinned memory that the device writes. Its record keeps it from early reuse, however this ends.
@@ -140,6 +145,14 @@ impl<T: Pod> Future for Download<T> {
 }
 
 impl<T: Pod> Download<T> {
+    /// Blocks until the elements have arrived, for code that is not async. Work that was queued after the download is
+    /// not waited for.
+    pub fn wait(mut self) -> Result<Vec<T>> {
+        self.copied.event.synchronize()?;
+        self.copied.finish()?;
+        self.take_elements()
+    }
+
     fn take_elements(&mut self) -> Result<Vec<T>> {
         let Some(stage) = self.stage.take() else {
             bail!(InvalidArgument, "this download has already given its result");

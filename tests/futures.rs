@@ -82,6 +82,29 @@ fn a_download_gives_the_data_of_its_point_in_the_stream_on_any_thread() {
 }
 
 #[test]
+fn a_blocking_wait_for_a_download_does_not_wait_for_later_work() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let mut x = stream.upload(&[1u32; 4]).unwrap();
+    rig.bump(&stream, &mut x, 1).unwrap();
+    let downloads = [(); 2].map(|()| stream.download_async(&x).unwrap());
+    let [early, in_a_capture] = downloads;
+    let mut gate = rig.gate(&stream);
+    rig.bump(&stream, &mut x, 1).unwrap();
+    let late = stream.download_async(&x).unwrap();
+    assert_eq!(early.wait().unwrap(), [2; 4]);
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| late.wait().unwrap());
+        thread::sleep(Duration::from_millis(30));
+        let has_returned = waiter.is_finished();
+        gate.open();
+        assert!(!has_returned, "the host did not wait");
+        assert_eq!(waiter.join().unwrap(), [3; 4]);
+    });
+    rig.in_a_capture(|| assert_eq!(in_a_capture.wait().unwrap(), [2; 4]));
+}
+
+#[test]
 fn one_thread_serves_all_futures_and_ends_with_the_last() {
     thread_local!(static LIFE: Mutex<Vec<mpsc::Sender<()>>> = Mutex::default());
     let rig = Rig::new();

@@ -137,6 +137,31 @@ fn f64_products_match_plain_loops_in_every_layout() {
 }
 
 #[test]
+fn a_matrix_of_one_row_can_have_any_stride() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let mut choices = vec![twinlane::GemmKernels::BuiltIn];
+    if !crate::support::lacks_rocblas() {
+        choices.push(twinlane::GemmKernels::Vendor);
+    }
+    for kernels in choices {
+        let options = (GemmOptions::new().kernels(kernels), 1.0, 0.0);
+        for row_stride in [0, 1, 4, 99] {
+            let one_row = |stored| Stored { row_stride, ..stored };
+            let [c, a] = [3, 5].map(|columns| one_row(Stored::new(1, columns, false, 0, 2)));
+            check(&stream, |x| x as f32, options.clone(), [c, a, Stored::new(5, 3, false, 0, 2)]);
+            let [c, b] = [3, 5].map(|rows| one_row(Stored::new(rows, 1, true, 0, 2)));
+            check(&stream, |x| x as f32, options.clone(), [c, Stored::new(3, 5, false, 0, 2), b]);
+        }
+        let x = stream.upload(&[2.0f32, 3.0]).unwrap();
+        let mut square = stream.alloc::<f32>(1).unwrap();
+        let row = Matrix::new(&x, 1, 2).row_stride(usize::MAX);
+        stream.gemm_with(Matrix::new(&mut square, 1, 1), row, row.transposed(), &options.0).unwrap();
+        assert_eq!(stream.download(&square).unwrap(), [13.0]);
+    }
+}
+
+#[test]
 fn inputs_can_serve_a_whole_batch_and_heads_can_lie_side_by_side() {
     let rig = rig_with_blas!();
     let check =

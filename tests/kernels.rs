@@ -226,6 +226,54 @@ fn a_covering_grid_still_covers_with_other_blocks() {
 }
 
 #[test]
+fn a_grid_that_may_be_empty_launches_nothing_and_is_still_checked() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let bump = rig.kernel(rig.gpu(), "bump");
+    let mut x = stream.zeros::<u32>(4).unwrap();
+    // SAFETY: the kernel stays below 4.
+    let mut launch = |stream: &Stream, grid: Grid| unsafe {
+        stream.launch(&bump, grid.allow_empty(), (&mut x, 1u32, 4u32))
+    };
+    for grid in [Grid::cover(0), Grid::blocks(1, 0, 1), Grid::cover(0).cooperative(), Grid::cover(4)] {
+        launch(&stream, grid).unwrap();
+    }
+    let (graph, ()) = rig.gpu().capture(|stream| launch(stream, Grid::cover(0))).unwrap();
+    stream.replay(&graph).unwrap();
+    assert_error(
+        launch(&stream, Grid::cover(0).threads(1, 0, 1)),
+        ErrorKind::InvalidArgument,
+        &["0 threads"],
+    );
+    assert_error(
+        launch(&stream, Grid::cover(0).shared_memory(1 << 30)),
+        ErrorKind::InvalidArgument,
+        &["shared"],
+    );
+    // SAFETY: the launch has no blocks.
+    let too_few = unsafe { stream.launch(&bump, Grid::cover(0).allow_empty(), (&mut x,)) };
+    assert_error(too_few, ErrorKind::Signature, &["3 arguments"]);
+    assert_all(&stream, &x, 1);
+}
+
+#[test]
+fn a_shared_buffer_is_an_argument_that_is_read() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let add = rig.kernel(rig.gpu(), "add");
+    let device = std::sync::Arc::new(stream.upload(&[1u32; 4]).unwrap());
+    let pinned = std::sync::Arc::new(rig.gpu().pinned_from(&[2u32; 4]).unwrap());
+    let mut sum = stream.alloc::<u32>(4).unwrap();
+    // SAFETY: the kernel stays below 4.
+    unsafe {
+        stream.launch(&add, Grid::cover(4), (&mut sum, &device, Some(&pinned), 4u32)).unwrap();
+        let written = stream.launch(&add, Grid::cover(4), (&device, &sum, &sum, 4u32));
+        assert_error(written, ErrorKind::Signature, &["pass `&mut`"]);
+    }
+    assert_all(&stream, &sum, 3);
+}
+
+#[test]
 fn grids_have_three_axes_and_shared_memory_may_pass_48_kib() {
     let rig = Rig::new();
     let (stream, module) = setup(&rig);

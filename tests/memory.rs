@@ -1,6 +1,7 @@
 //! The caching allocator.
 
 mod exports;
+mod parts;
 mod pinned;
 mod pitched;
 mod pools;

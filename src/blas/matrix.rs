@@ -43,9 +43,18 @@ impl<M> Matrix<M> {
         self
     }
 
-    /// Sets the elements from one stored row to the next, which a BLAS calls the leading dimension.
+    /// Sets the elements from one stored row to the next, which a BLAS calls the leading dimension. A matrix of one
+    /// stored row can have any stride, and one that is too short counts as the row's length.
     pub fn row_stride(mut self, elements: usize) -> Self {
+        let Layout { rows, columns, .. } = self.layout;
         self.layout.row_stride = elements;
+        // A BLAS checks the stride even where it is never used.
+        if rows == 1 && elements < columns {
+            self.layout.row_stride = columns;
+        } else if rows == 1 && elements > i32::MAX as usize {
+            self.layout.row_stride = columns;
+            self.layout.batch_stride.get_or_insert(elements);
+        }
         self
     }
 

@@ -14,7 +14,7 @@ use bytemuck::Pod;
 pub(crate) use element::{Element, bytes_of};
 pub(crate) use pinned::HostAccess;
 pub use pinned::{PinnedBuffer, PinnedRead, PinnedWrite};
-use twinlane_backend::{Error, Result};
+use twinlane_backend::{Error, Result, bail};
 pub use view::{AnyView, AsView, AsViewMut, View, ViewMut};
 
 use self::handle::BufferHandle;
@@ -48,6 +48,7 @@ pub struct Buffer<T> {
 readable!(Buffer<T>, "Buffer", [], '_);
 writable!(Buffer<T>, []);
 into_any_view!(&'a Buffer<T>, false, |buffer| buffer.raw_region());
+into_any_view!(&'a Arc<Buffer<T>>, false, |buffer| buffer.raw_region());
 into_any_view!(&'a mut Buffer<T>, true, |buffer| Buffer::raw_region(buffer));
 
 impl<T: Pod> Buffer<T> {
@@ -68,6 +69,35 @@ impl<T: Pod> Buffer<T> {
             Ok(_) => Ok(Buffer::new(self.memory.into_inner(), self.offset, self.bytes)),
             Err(error) => Err(CastError { error, buffer: self }),
         }
+    }
+
+    /// Takes the elements from index `at` on as a buffer of their own, and keeps those before. Nothing is copied.
+    ///
+    /// Work on the two parts is not ordered. The memory is freed when the last part is dropped.
+    ///
+    /// ```
+    /// # fn main() -> twinlane::Result<()> {
+    /// # let stream = twinlane::Device::open_default()?.current_stream();
+    /// let mut bytes = stream.zeros::<u8>(1024)?;
+    /// let scales = bytes.split_off(768)?.cast::<f32>()?;
+    /// let weights = bytes.cast::<twinlane::bf16>()?;
+    /// assert_eq!([weights.len(), scales.len()], [384, 64]);
+    /// # Ok(()) }
+    /// ```
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        self.device().driver().check_alive()?;
+        let back = self.raw_region().slice::<T>(at..)?;
+        if back.memory.pool_buffer().is_some() {
+            bail!(
+                InvalidArgument,
+                "a buffer that was allocated in a capture has no owned parts; use `split_at_mut`"
+            );
+        }
+        // Only a resource that is in the address map can count several handles.
+        back.expose_address()?;
+        let back = Self::new(back.memory.clone(), back.offset, back.bytes);
+        self.bytes -= back.bytes;
+        Ok(back)
     }
 }
 

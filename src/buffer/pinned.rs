@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, RangeBounds};
 use std::panic::Location;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use twinlane_backend::{Result, bail};
@@ -44,6 +45,7 @@ pub struct PinnedBuffer<T> {
 readable!(PinnedBuffer<T>, "PinnedBuffer", [], '_);
 writable!(PinnedBuffer<T>, []);
 into_any_view!(&'a PinnedBuffer<T>, false, |buffer| buffer.raw_region());
+into_any_view!(&'a Arc<PinnedBuffer<T>>, false, |buffer| buffer.raw_region());
 into_any_view!(&'a mut PinnedBuffer<T>, true, |buffer| PinnedBuffer::raw_region(buffer));
 
 impl Device {
@@ -74,7 +76,7 @@ impl<T: Pod> PinnedBuffer<T> {
         Region::first(&self.memory, self.bytes)
     }
 
-    fn access(&self, access: Access) -> Result<HostAccess<'_, T>> {
+    fn access(&self, range: impl RangeBounds<usize>, access: Access) -> Result<HostAccess<'_, T>> {
         if thread::is_capturing() {
             bail!(
                 Capture,
@@ -82,17 +84,27 @@ impl<T: Pod> PinnedBuffer<T> {
                  replay and read it after one, or `upload` the data"
             );
         }
-        HostAccess::new(self.raw_region(), access)
+        HostAccess::new(self.raw_region().slice::<T>(range)?, access)
     }
 
     /// Waits for the work that writes the buffer, and returns a guard for reading the elements.
     pub fn read(&self) -> Result<PinnedRead<'_, T>> {
-        self.access(Access::Read).map(PinnedRead)
+        self.read_range(..)
+    }
+
+    /// Like [`read`](Self::read), for a range of the elements. Work on the others is neither waited for nor refused.
+    pub fn read_range(&self, range: impl RangeBounds<usize>) -> Result<PinnedRead<'_, T>> {
+        self.access(range, Access::Read).map(PinnedRead)
     }
 
     /// Waits for all work that uses the buffer, and returns a guard for writing the elements.
     pub fn write(&mut self) -> Result<PinnedWrite<'_, T>> {
-        self.access(Access::ReadWrite).map(PinnedWrite)
+        self.write_range(..)
+    }
+
+    /// Like [`write`](Self::write), for a range of the elements. Work on the others is neither waited for nor refused.
+    pub fn write_range(&mut self, range: impl RangeBounds<usize>) -> Result<PinnedWrite<'_, T>> {
+        self.access(range, Access::ReadWrite).map(PinnedWrite)
     }
 
     /// Waits for all work that uses the buffer, and replaces all the elements. Unlike [`write`](Self::write), this
@@ -101,7 +113,7 @@ impl<T: Pod> PinnedBuffer<T> {
         if data.len() != self.len() {
             bail!(InvalidArgument, "cannot copy {} elements into {}", data.len(), self.len());
         }
-        self.access(Access::Write)?.slice_mut().copy_from_slice(data);
+        self.access(.., Access::Write)?.slice_mut().copy_from_slice(data);
         Ok(())
     }
 }

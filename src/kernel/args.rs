@@ -1,6 +1,7 @@
 //! A kernel's arguments.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
@@ -111,7 +112,7 @@ pub(crate) trait Gather<'a> {
 /// | Passed | Parameter |
 /// |---|---|
 /// | a number, `bool`, `f16` or `bf16` | the same type |
-/// | `&Buffer<T>`, `View<T>` | `const T*`: a read |
+/// | `&Buffer<T>`, `&Arc<Buffer<T>>`, `View<T>` | `const T*`: a read |
 /// | `&mut Buffer<T>`, `ViewMut<T>` | `T*`: a write |
 /// | the same of a [`PinnedBuffer`], or an [`AnyView`] | likewise |
 /// | an `Option` of those | likewise, with `None` for null |
@@ -168,6 +169,7 @@ macro_rules! memory {
 }
 
 memory!(&'a Buffer<T>, &'a mut Buffer<T>, &'a PinnedBuffer<T>, &'a mut PinnedBuffer<T>);
+memory!(&'a Arc<Buffer<T>>, &'a Arc<PinnedBuffer<T>>);
 memory!(View<'a, T>, ViewMut<'a, T>, &'a View<'_, T>, &'a ViewMut<'_, T>, &'a mut ViewMut<'_, T>);
 
 impl<'a, M: Into<AnyView<'a>>> Push<'a> for Option<M> {

@@ -20,7 +20,7 @@ impl Stream {
         args: &Args<'_>,
         is_barrier: bool,
     ) -> Result<()> {
-        let shape = grid.check(kernel)?;
+        let Some(shape) = grid.check(kernel)? else { return self.check_usable() };
         self.check_usable()?;
         self.check_cooperative_support(kernel)?;
         check_resident(kernel, &shape)?;

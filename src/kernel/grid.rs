@@ -25,11 +25,12 @@ pub struct Grid {
     threads: [usize; 3],
     shared_memory: usize,
     pub(super) is_cooperative: bool,
+    may_be_empty: bool,
 }
 
 impl Grid {
     /// Enough blocks of 256 threads to give each of `items` one. Zero items make an empty grid, which a
-    /// launch refuses.
+    /// launch refuses unless [told otherwise](Self::allow_empty).
     #[inline]
     pub const fn cover(items: usize) -> Self {
         Self { items: Some(items), ..Self::blocks(items.div_ceil(256), 1, 1) }
@@ -38,7 +39,14 @@ impl Grid {
     /// So many blocks along each axis, of 256 threads along x.
     #[inline]
     pub const fn blocks(x: usize, y: usize, z: usize) -> Self {
-        Self { blocks: [x, y, z], items: None, threads: [256, 1, 1], shared_memory: 0, is_cooperative: false }
+        Self {
+            blocks: [x, y, z],
+            items: None,
+            threads: [256, 1, 1],
+            shared_memory: 0,
+            is_cooperative: false,
+            may_be_empty: false,
+        }
     }
 
     /// Sets the threads of a block. A grid from [`cover`](Self::cover) still has a thread along x for each item.
@@ -65,17 +73,32 @@ impl Grid {
         Self { is_cooperative: true, ..self }
     }
 
-    /// Checks the grid against the limits of a kernel on its device.
+    /// Makes a launch with no blocks do nothing, in place of failing. Its arguments are still checked.
+    #[inline]
+    pub const fn allow_empty(self) -> Self {
+        Self { may_be_empty: true, ..self }
+    }
+
+    /// Checks the grid against the limits of a kernel on its device. `None` if the launch is to do nothing.
     #[inline(always)]
-    pub(super) fn check(&self, kernel: &Kernel) -> Result<LaunchShape> {
+    pub(super) fn check(&self, kernel: &Kernel) -> Result<Option<LaunchShape>> {
         match self.excess_over(&kernel.0.limits) {
-            None => Ok(LaunchShape {
+            None => Ok(Some(LaunchShape {
                 grid: self.blocks.map(|blocks| blocks as u32),
                 block: self.threads.map(|threads| threads as u32),
                 shared_memory: self.shared_memory as u32,
-            }),
-            Some(excess) => Err(self.describe(excess, kernel)),
+            })),
+            Some(excess) => self.check_is_allowed_empty(excess, kernel).map(|()| None),
         }
+    }
+
+    /// An empty grid must be right in all else, so that a mistake does not wait for the first launch that has work.
+    #[cold]
+    fn check_is_allowed_empty(&self, excess: Excess, kernel: &Kernel) -> Result<()> {
+        if self.may_be_empty && self.blocks.contains(&0) {
+            return Self { blocks: [1; 3], ..*self }.check(kernel).map(drop);
+        }
+        Err(self.describe(excess, kernel))
     }
 
     #[inline(always)]
@@ -113,7 +136,10 @@ impl Grid {
         };
         let problem = match excess {
             Excess::Axis(axis) if self.blocks[axis] == 0 || self.threads[axis] == 0 => {
-                format!("an empty grid, with {}; skip the launch when there is no work", along(axis))
+                format!(
+                    "an empty grid, with {}; skip the launch when there is no work, or use `allow_empty`",
+                    along(axis)
+                )
             }
             Excess::Axis(axis) => {
                 format!(

@@ -69,7 +69,7 @@ impl Stream {
             // SAFETY: the caller's.
             return unsafe { self.launch_cooperative(kernel, grid, args, is_barrier) };
         }
-        let shape = grid.check(kernel)?;
+        let Some(shape) = grid.check(kernel)? else { return self.check_usable() };
         if kernel.needs_shared_memory_opt_in(&shape) && !kernel.0.has_opted_in.load(Acquire) {
             self.opt_in_to_shared_memory(kernel)?;
         }

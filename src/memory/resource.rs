@@ -148,7 +148,7 @@ impl Resource {
     }
 
     /// Whether the resource can have only one handle at a time, so that counting needs no atomic read-modify-write.
-    /// A second handle to a block can only come from the address map.
+    /// A block is entered in the address map before it gets a second handle.
     #[inline]
     fn has_at_most_one_handle(&self) -> bool {
         self.is_device_block() && self.address_map_id().is_none()

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::accesses::LastAccesses;
 use super::compaction::{Compaction, MAX_EXACT_SPANS};
+use super::host::GuardCounts;
 use super::inline::InlineHistory;
 use super::pending::Validity;
 use super::range_map::RangeMap;
@@ -23,10 +24,7 @@ pub(super) struct FullHistory {
     pub graph_writers: RangeMap<SlotSet>,
     pub validity: RangeMap<Validity>,
     pub validity_compaction: Compaction,
-    /// The number of host guards that only read.
-    pub host_readers: usize,
-    /// The number of host guards that write.
-    pub host_writers: usize,
+    pub host_guards: RangeMap<GuardCounts>,
 }
 
 impl FullHistory {
@@ -97,15 +95,10 @@ impl FullHistory {
         if writes { &mut self.graph_writers } else { &mut self.graph_readers }
     }
 
-    /// The count of the host guards that write if `writes`, and otherwise of the guards that only read.
-    pub fn host_guards_mut(&mut self, writes: bool) -> &mut usize {
-        if writes { &mut self.host_writers } else { &mut self.host_readers }
-    }
-
     /// Whether an access could be refused, or could pass a pending result on.
     #[inline]
     pub fn needs_validation(&self) -> bool {
-        !self.validity.is_empty() || self.host_readers > 0 || self.host_writers > 0
+        !self.validity.is_empty() || !self.host_guards.is_empty()
     }
 
     /// The same history in the inline form, if it fits.

@@ -5,7 +5,7 @@ use twinlane_backend::Result;
 use super::history::RangeAccess;
 use super::pending::PendingResults;
 use super::validity::{UndoLog, check_input};
-use super::{Tracker, TrackerState};
+use super::{Access, Tracker, TrackerState};
 use crate::queue::{QueueTable, VectorClock};
 
 /// While the guard lives, submitting work that conflicts with the host's access is an error. A guard that is
@@ -13,6 +13,19 @@ use crate::queue::{QueueTable, VectorClock};
 pub(crate) struct HostGuard<'a> {
     tracker: &'a Tracker,
     access: RangeAccess<'a>,
+}
+
+/// The live guards of one range.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct GuardCounts {
+    readers: isize,
+    writers: isize,
+}
+
+impl GuardCounts {
+    pub fn conflict_with(&self, access: Access) -> bool {
+        self.writers > 0 || (self.readers > 0 && access.writes())
+    }
 }
 
 impl Tracker {
@@ -45,15 +58,24 @@ impl TrackerState {
         }
         let mut hazards = VectorClock::default();
         self.add_hazards(access, &mut hazards);
+        self.count_host_guard(access, 1);
         let history = access.history.expand(&mut self.token);
-        *history.host_guards_mut(access.access.writes()) += 1;
-        self.host_guards += 1;
         // The host's access is in no history, but must shorten a long history as a submission does.
         if history.last.len() > 1 {
             history.update_last(&access.range, queues, |_| ());
         }
         self.graphs.continue_evictions(&mut self.token, queues);
         Ok(hazards)
+    }
+
+    fn count_host_guard(&mut self, access: &RangeAccess<'_>, change: isize) {
+        let guards = &mut access.history.expand(&mut self.token).host_guards;
+        guards.update(&access.range, |counts| {
+            let count = if access.access.writes() { &mut counts.writers } else { &mut counts.readers };
+            *count += change;
+        });
+        guards.compact_range(&access.range, |_| (), |left, right| left == right);
+        self.host_guards += change;
     }
 }
 
@@ -62,8 +84,6 @@ impl Drop for HostGuard<'_> {
         if self.tracker.process.is_ancestor() {
             return;
         }
-        let state = &mut *self.tracker.state.lock();
-        *self.access.history.expand(&mut state.token).host_guards_mut(self.access.access.writes()) -= 1;
-        state.host_guards -= 1;
+        self.tracker.state.lock().count_host_guard(&self.access, -1);
     }
 }

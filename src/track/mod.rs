@@ -72,7 +72,7 @@ struct TrackerState {
     /// Counts the changes to the validity of any memory.
     validity_version: u64,
     /// The number of live [`HostGuard`]s.
-    host_guards: usize,
+    host_guards: isize,
     unissued: Unissued,
 }
 

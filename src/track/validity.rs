@@ -107,7 +107,7 @@ fn needs_validation(token: &mut LockToken, access: &RangeAccess<'_>) -> bool {
 
 fn check_no_host_guard(token: &mut LockToken, access: &RangeAccess<'_>) -> Result<()> {
     if let Some(history) = access.history.full(token)
-        && (history.host_writers > 0 || (history.host_readers > 0 && access.access.writes()))
+        && history.host_guards.overlapping(&access.range).any(|span| span.value.conflict_with(access.access))
     {
         bail!(
             InUse,

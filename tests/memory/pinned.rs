@@ -159,3 +159,43 @@ fn what_only_the_host_can_do_to_pinned_memory_is_refused_on_a_stream() {
     assert_error(stream.download(&a), ErrorKind::InvalidArgument, &["guard"]);
     assert_error(a.copy_from_slice(&[1; 5]), ErrorKind::InvalidArgument, &["5 elements into 4"]);
 }
+
+#[test]
+fn a_guard_on_a_range_waits_only_for_work_on_that_range() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let mut host = rig.gpu().pinned::<u32>(8).unwrap();
+    let source = stream.upload(&[7u32; 4]).unwrap();
+    let gate = rig.gate(&stream);
+    stream.copy(&mut host.slice_mut(4..).unwrap(), &source).unwrap();
+    host.write_range(1..4).unwrap().fill(5);
+    assert_eq!(*host.read_range(..4).unwrap(), [0, 5, 5, 5]);
+    assert_waits_for(gate, || assert_eq!(*host.read_range(3..5).unwrap(), [5, 7]));
+    assert!(host.read_range(8..).unwrap().is_empty());
+    assert_error(host.read_range(..9), ErrorKind::InvalidArgument, &["0..9", "8 elements"]);
+}
+
+#[test]
+fn a_guard_on_a_range_refuses_only_the_replays_that_conflict_with_that_range() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let mut host = rig.gpu().pinned::<u32>(8).unwrap();
+    let mut device = stream.upload(&[7u32; 2]).unwrap();
+    let (writer, ()) = rig.gpu().capture(|stream| stream.copy(&mut host.slice_mut(..2)?, &device)).unwrap();
+    let (reader, ()) = rig.gpu().capture(|stream| stream.copy(&mut device, &host.slice(2..4)?)).unwrap();
+    let refusals = || [&writer, &reader].map(|graph| stream.replay(graph).err().map(|error| error.kind()));
+    const IN_USE: Option<ErrorKind> = Some(ErrorKind::InUse);
+    // Three rounds, since a graph's later replays are tracked in another way.
+    for _ in 0..3 {
+        for (range, expected) in [(4..8, [None; 2]), (3..5, [None, IN_USE]), (1..3, [IN_USE; 2])] {
+            let _guard = host.write_range(range).unwrap();
+            assert_eq!(refusals(), expected);
+        }
+        let wide = host.read().unwrap();
+        let narrow = host.read_range(2..).unwrap();
+        assert_eq!(refusals(), [IN_USE, None]);
+        drop(wide);
+        assert_eq!(refusals(), [None; 2]);
+        drop(narrow);
+    }
+}
