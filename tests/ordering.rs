@@ -2,6 +2,7 @@
 
 mod pairs;
 mod peers;
+mod unordered;
 
 use std::sync::{Mutex, mpsc};
 use std::thread;
@@ -17,6 +18,16 @@ fn buffers<const COUNT: usize>(stream: &Stream, value: u32) -> [Buffer<u32>; COU
     let buffers = std::array::from_fn(|_| stream.upload(&[value; N]).unwrap());
     stream.synchronize().unwrap();
     buffers
+}
+
+/// The simulator stands for a driver, whose own allocations are not counted either.
+fn ignore_the_simulators_heap(rig: &Rig) {
+    if backend() == BackendKind::Sim {
+        rig.calls.tap(|_, phase| {
+            heap::pause(phase == Phase::Before);
+            Ok(())
+        });
+    }
 }
 
 #[test]
@@ -304,13 +315,7 @@ fn a_warm_launch_is_one_driver_call_and_no_heap_allocation() {
     };
     launches();
     assert_eq!(rig.calls.during(&mut launches), [("launch", 100)].into());
-    if backend() == BackendKind::Sim {
-        // It stands for a driver, whose own allocations are not counted either.
-        rig.calls.tap(|_, phase| {
-            heap::pause(phase == Phase::Before);
-            Ok(())
-        });
-    }
+    ignore_the_simulators_heap(&rig);
     assert_eq!(heap::allocations_in(launches), 0);
     assert_eq!(heap::allocations_in(|| assert_all(&stream, &out, 3)).min(1), 1);
 }

@@ -25,7 +25,7 @@ pub(super) fn launch(stream: &Stream, kernels: &ProductKernels, product: &Produc
 
     let mut args = Args::new();
     match output.access {
-        Access::Write => args.push_overwritten(ViewMut::<u8>::new(output.region)),
+        Access::Write => args.push(ViewMut::<u8>::new(output.region).write_only()),
         _ => args.push(ViewMut::<u8>::new(output.region)),
     };
     args.push(Declared::new(ByValue(describe(product, &layouts, plan.lanes))));

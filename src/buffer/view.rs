@@ -80,7 +80,7 @@ pub struct ViewMut<'a, T> {
 pub struct AnyView<'a> {
     pub(crate) region: Region<'a>,
     pub(crate) element: Element,
-    pub(crate) writable: bool,
+    pub(crate) access: Access,
 }
 
 impl<'a> Region<'a> {
@@ -292,6 +292,13 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         self.region.cast::<U>().map(ViewMut::new)
     }
 
+    /// An argument whose old contents the kernel does not read. So the memory may be [stale](crate::ErrorKind::Stale)
+    /// scratch, or hold the result of aborted work. Whatever the kernel does not write is unspecified afterwards.
+    #[inline]
+    pub fn write_only(self) -> AnyView<'a> {
+        AnyView { access: Access::Write, ..self.into() }
+    }
+
     /// Like [`slice_mut`](Self::slice_mut), but the result has this view's lifetime.
     pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.region.slice::<T>(range).map(Self::new)
@@ -319,7 +326,7 @@ impl fmt::Debug for AnyView<'_> {
             f,
             "AnyView<{name}>({len} on {}{})",
             self.region.memory.device,
-            if self.writable { ", writable" } else { "" }
+            if self.is_writable() { ", writable" } else { "" }
         )
     }
 }
@@ -327,13 +334,54 @@ impl fmt::Debug for AnyView<'_> {
 impl<'a> AnyView<'a> {
     #[inline]
     pub(crate) fn new<T: Pod>(region: Region<'a>, writable: bool) -> Self {
-        Self { region, element: Element::of::<T>(), writable }
+        Self { region, element: Element::of::<T>(), access: Access::of_argument(writable) }
     }
 
-    /// The view as an operand. An operation may read a writable view too.
+    #[inline]
+    pub(crate) fn is_writable(&self) -> bool {
+        self.access.writes()
+    }
+
     #[inline]
     pub(crate) fn operand(&self) -> Operand<'a> {
-        self.region.operand(if self.writable { Access::ReadWrite } else { Access::Read })
+        self.region.operand(self.access)
+    }
+
+    /// Leaves the order of this use with work on other streams, and with the host's guards, to the program.
+    ///
+    /// It is for a kernel that takes all of a paged cache and touches a few pages. The memory is still kept alive, and
+    /// the use is still ordered within its stream or graph. Adopted memory, and a buffer that was allocated in a
+    /// capture, stay fully ordered.
+    ///
+    /// ```
+    /// use twinlane::{AnyView, Grid, Priority};
+    ///
+    /// # fn main() -> twinlane::Result<()> {
+    /// # let gpu = twinlane::Device::open_default()?;
+    /// let append = gpu.compile(r#"extern "C" __global__ void append(int* pages, int page) { pages[page] = 7; }"#)?;
+    /// let [decoder, swapper] = [gpu.stream(Priority::High)?, gpu.stream(Priority::Normal)?];
+    /// let mut pages = decoder.zeros::<i32>(2)?;
+    /// let one_thread = Grid::blocks(1, 1, 1).threads(1, 1, 1);
+    /// // SAFETY: the kernel uses only page 0, and the other stream only page 1.
+    /// unsafe { decoder.launch(&append.kernel("append")?, one_thread, (AnyView::from(&mut pages).unordered(), 0)) }?;
+    /// swapper.write(&mut pages.slice_mut(1..)?, &[9])?; // does not wait for the kernel
+    /// assert_eq!(decoder.download(&pages)?, [7, 9]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// The program orders whatever else uses the bytes that this use touches, unless both only read. In a capture that
+    /// holds for every replay. After an abort, what this use has read or written is not marked as an error.
+    pub unsafe fn unordered(self) -> Self {
+        // The tracker keeps unordered accesses for a whole history, so that history must have one owner.
+        if self.region.memory.own_history().is_none() {
+            return self;
+        }
+        Self {
+            access: if self.is_writable() { Access::UnorderedWrite } else { Access::UnorderedRead },
+            ..self
+        }
     }
 }
 

@@ -25,6 +25,8 @@ struct Space {
     inputs: RangeMap<Option<Owner>>,
     /// Wherever a replay writes: whose data the replay leaves.
     outputs: RangeMap<Option<Owner>>,
+    /// Wherever a replay has an unordered access: whether any such access writes.
+    unordered: RangeMap<Option<bool>>,
     /// Where the buffers that were allocated in the capture have been.
     own_buffers: RangeMap<bool>,
     /// The last read that was entered in `inputs`. A read within it would change nothing.
@@ -59,6 +61,7 @@ impl Footprint {
             memory: memory.clone(),
             inputs: RangeMap::default(),
             outputs: RangeMap::default(),
+            unordered: RangeMap::default(),
             own_buffers: RangeMap::default(),
             last_read: 0..0,
             last_read_owner: 0,
@@ -128,6 +131,12 @@ impl Footprint {
         }
     }
 
+    /// An unordered access is neither an input nor an output.
+    pub fn record_unordered(&mut self, space: usize, operand: &Resolved<'_>) {
+        let writes = Some(operand.access.writes());
+        self.spaces[space].unordered.update(&operand.range, |written| *written = writes.max(*written));
+    }
+
     /// Returns the operands of a replay, and the ranges of the pool that the capture's own buffers have used.
     ///
     /// `is_scratch` says of a pool buffer that nothing can read its data after a replay.
@@ -155,6 +164,13 @@ impl Footprint {
                         pool_buffer: span.value.unwrap_or(0),
                     });
                 }
+            }
+            space.unordered.compact(|_| (), |first, second| first == second);
+            for span in space.unordered.spans() {
+                let access =
+                    if span.value == Some(true) { Access::UnorderedWrite } else { Access::UnorderedRead };
+                let range = span.start..span.end;
+                operands.push(ResolvedOperand { root: space.memory.clone(), range, access, pool_buffer: 0 });
             }
             for span in space.own_buffers.spans() {
                 pool_ranges.push(PoolRange { segment: space.memory.clone(), range: span.start..span.end });

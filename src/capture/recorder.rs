@@ -231,7 +231,9 @@ impl Recorder {
         self.issue(&plan, command, operands)?;
 
         for (operand, access) in with_spaces() {
-            if operand.access.reads() {
+            if operand.access.is_unordered() {
+                self.footprint.record_unordered(access.space, operand);
+            } else if operand.access.reads() {
                 self.footprint.record_read(access.space, operand);
             }
             // The footprint keeps one resource for each history, and imports share their history.
@@ -240,7 +242,7 @@ impl Recorder {
             }
         }
         for (operand, access) in with_spaces() {
-            if access.writes {
+            if access.writes && !operand.access.is_unordered() {
                 self.footprint.record_write(access.space, operand);
             }
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use twinlane_backend::{Address, Collective, Direction, Error, Launch, Pattern, RawStream, Result};
 
+use super::list::push_extents;
 use super::{Command, KernelLaunch, pitched};
 use crate::device::Device;
 use crate::driver::Driver;
@@ -187,13 +188,7 @@ fn with_observed_launch(
 ) -> Result<()> {
     let (_module, memory) = operands.split_last().expect("a launch's last operand is its module");
     let mut accesses = SmallVec::<[_; 8]>::new();
-    for operand in memory.iter().filter(|operand| !operand.range.is_empty()) {
-        accesses.push(twinlane_backend::Access {
-            address: operand.range.start,
-            bytes: len(&operand.range),
-            write: operand.access.writes(),
-        });
-    }
+    push_extents(&mut accesses, memory);
     let sizes: SmallVec<[_; INLINE_ARGUMENTS]> =
         launch.arguments.iter().map(|argument| argument.size()).collect();
     start(&Launch { sizes: &sizes, accesses: &accesses, ..*raw })

@@ -28,7 +28,7 @@ pub(crate) struct LaunchList {
     sizes: Vec<u32>,
     /// The value of each argument, padded to whole words.
     words: Vec<u64>,
-    /// The memory that each launch reads and writes. No extent is empty.
+    /// The memory that each launch reads and writes, from [`push_extents`].
     extents: Vec<Extent>,
 }
 
@@ -88,12 +88,7 @@ impl LaunchList {
 
     #[inline]
     fn end_launch(&mut self, shape: LaunchShape, memory: &[RangeAccess<'_>]) {
-        for RangeAccess { range, access, .. } in memory {
-            if !range.is_empty() {
-                let bytes = (range.end - range.start) as usize;
-                self.extents.push(Extent { address: range.start, bytes, write: access.writes() });
-            }
-        }
+        push_extents(&mut self.extents, memory);
         let previous = self.launches.last();
         self.launches.push(StoredLaunch {
             shape,
@@ -162,6 +157,30 @@ impl LaunchList {
         let mut values = SmallVec::<[_; 16]>::new();
         self.push_values(index, &mut values);
         use_launch(self.raw(index, function, &values))
+    }
+}
+
+/// Appends the memory of a launch as a backend takes it. Empty operands are left out.
+#[inline]
+pub(super) fn push_extents(extents: &mut impl Extend<Extent>, memory: &[RangeAccess<'_>]) {
+    let extent_of = |RangeAccess { range, access, .. }: &RangeAccess<'_>| Extent {
+        address: range.start,
+        bytes: (range.end - range.start) as usize,
+        write: access.writes(),
+    };
+    let mut has_unordered = false;
+    for operand in memory.iter().filter(|operand| !operand.range.is_empty()) {
+        if operand.access.is_unordered() {
+            has_unordered = true;
+        } else {
+            extents.extend([extent_of(operand)]);
+        }
+    }
+    if has_unordered {
+        extents.extend([Extent::BEFORE_UNORDERED]);
+        let unordered =
+            memory.iter().filter(|operand| !operand.range.is_empty() && operand.access.is_unordered());
+        extents.extend(unordered.map(extent_of));
     }
 }
 

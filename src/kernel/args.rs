@@ -11,7 +11,6 @@ use twinlane_compile::Scalar;
 use crate::buffer::{AnyView, Buffer, Element, PinnedBuffer, View, ViewMut};
 use crate::command::{Argument, Passing};
 use crate::memory::Operand;
-use crate::track::Access;
 
 /// Arguments gathered at run time, in place of a tuple. Both are checked and tracked alike.
 ///
@@ -45,12 +44,6 @@ impl<'a> Args<'a> {
     #[inline(always)]
     pub fn push(&mut self, arg: impl Arg<'a>) -> &mut Self {
         arg.push_to(self);
-        self
-    }
-
-    /// Adds memory that one of our own kernels writes whole and does not read.
-    pub(crate) fn push_overwritten<T: Pod>(&mut self, view: ViewMut<'a, T>) -> &mut Self {
-        self.push_memory(Element::of::<T>(), view.region.operand(Access::Write));
         self
     }
 
@@ -115,6 +108,7 @@ pub(crate) trait Gather<'a> {
 /// | `&Buffer<T>`, `&Arc<Buffer<T>>`, `View<T>` | `const T*`: a read |
 /// | `&mut Buffer<T>`, `ViewMut<T>` | `T*`: a write |
 /// | the same of a [`PinnedBuffer`], or an [`AnyView`] | likewise |
+/// | [`ViewMut::write_only`] | `T*`: a write that does not read |
 /// | an `Option` of those | likewise, with `None` for null |
 /// | [`ByValue`] | a struct or vector type |
 /// | [`Declared`] | any of these that holds addresses |

@@ -145,10 +145,10 @@ pub unsafe fn launch_raw_arguments(
         let declaration = declaration_of(parameter);
         let value = match argument {
             RawArgument::Bytes(bytes) => value_for(parameter, bytes).unwrap_or_default(),
-            &RawArgument::Memory(AnyView { region, element, writable }) => {
+            &RawArgument::Memory(AnyView { region, element, access }) => {
                 let element =
                     if let Declaration::Pointer { to, .. } = declaration { element_of(to) } else { element };
-                args.push(AnyView { region, element, writable });
+                args.push(AnyView { region, element, access });
                 continue;
             }
         };
@@ -159,7 +159,11 @@ pub unsafe fn launch_raw_arguments(
             }
             Declaration::Pointer { to, constant, .. } => {
                 let region = pointed_at.next().expect("each pointer was found above").region();
-                args.push(AnyView { region, element: element_of(to), writable: !constant });
+                args.push(AnyView {
+                    region,
+                    element: element_of(to),
+                    access: Access::of_argument(!constant),
+                });
             }
             Declaration::Value(Type::Scalar(scalar)) => args.push_bytes(Some(scalar), value),
             Declaration::Value(_) | Declaration::Unknown => args.push_bytes(None, value),
@@ -209,7 +213,7 @@ impl<'a> Args<'a> {
             Arc::ptr_eq(old.region.memory, new.region.memory)
                 && old.region.offset <= new.region.offset
                 && end(new.region) <= end(old.region)
-                && (old.access.writes() || !new.access.writes())
+                && (old.access == Access::ReadWrite || old.access == new.access)
         };
         if !self.operands.iter().any(covers) {
             self.operands.push(new);

@@ -250,7 +250,7 @@ impl Resource {
     /// The history of a block or an object. A pool buffer's accesses are in its segment's history, and an import's in
     /// the history of all imports.
     #[inline(always)]
-    pub(super) fn own_history(&self) -> Option<&AccessHistory> {
+    pub fn own_history(&self) -> Option<&AccessHistory> {
         (!matches!(*self.backing, Backing::Pool(_) | Backing::Imported(_))).then_some(&self.history)
     }
 

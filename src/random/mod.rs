@@ -120,7 +120,7 @@ impl Generator {
         }
         let kernel = self.module.kernel(kernel)?;
         let mut args = Args::new();
-        args.push_overwritten(dst).push(len as u64).push(&mut self.state);
+        args.push(dst.write_only()).push(len as u64).push(&mut self.state);
         for &parameter in parameters {
             args.push(parameter);
         }

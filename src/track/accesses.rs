@@ -10,17 +10,32 @@ pub(crate) enum Access {
     ReadWrite,
     /// Written whole, and not read.
     Write,
+    /// Like `Read`, but [the program orders it](super::unordered) across queues.
+    UnorderedRead,
+    /// Like `ReadWrite`, but the program orders it across queues.
+    UnorderedWrite,
 }
 
 impl Access {
+    /// An operation may read a writable argument too.
+    #[inline]
+    pub fn of_argument(is_writable: bool) -> Self {
+        if is_writable { Self::ReadWrite } else { Self::Read }
+    }
+
     #[inline]
     pub fn writes(self) -> bool {
-        self != Self::Read
+        !matches!(self, Self::Read | Self::UnorderedRead)
     }
 
     #[inline]
     pub fn reads(self) -> bool {
         self != Self::Write
+    }
+
+    #[inline]
+    pub fn is_unordered(self) -> bool {
+        matches!(self, Self::UnorderedRead | Self::UnorderedWrite)
     }
 }
 

@@ -9,6 +9,7 @@ use super::inline::InlineHistory;
 use super::pending::Validity;
 use super::range_map::RangeMap;
 use super::slots::SlotSet;
+use super::unordered::UnorderedAccesses;
 use crate::queue::{QueueTable, VectorClock};
 
 type LastSubmissions = LastAccesses<VectorClock>;
@@ -25,6 +26,7 @@ pub(super) struct FullHistory {
     pub validity: RangeMap<Validity>,
     pub validity_compaction: Compaction,
     pub host_guards: RangeMap<GuardCounts>,
+    pub unordered: Option<Box<UnorderedAccesses>>,
 }
 
 impl FullHistory {
@@ -43,6 +45,15 @@ impl FullHistory {
             }
         }
         hazards
+    }
+
+    /// The submissions that the memory's next owner must follow.
+    pub fn last_accesses(&self) -> VectorClock {
+        let mut last = self.hazards(&(0..u64::MAX), true);
+        if let Some(unordered) = &self.unordered {
+            last.merge(&unordered.last);
+        }
+        last
     }
 
     /// Changes the last accesses of every part of `range`, and keeps the number of parts from growing without need.
@@ -103,7 +114,9 @@ impl FullHistory {
 
     /// The same history in the inline form, if it fits.
     pub fn to_inline(&self) -> Option<InlineHistory> {
-        if self.last.len() != 1 || !self.graph_writers.is_empty() || self.needs_validation() {
+        let has_extras =
+            !self.graph_writers.is_empty() || self.needs_validation() || self.unordered.is_some();
+        if self.last.len() != 1 || has_extras {
             return None;
         }
         let span = self.last.spans().next()?;

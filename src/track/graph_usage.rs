@@ -237,7 +237,7 @@ impl GraphUsages {
         self.occupied.insert(slot);
         self.get(index).slot = Some(slot);
         let mut conflicts = SlotSet::default();
-        for access in each_access(accesses) {
+        for access in each_access(accesses).filter(|access| !access.access.is_unordered()) {
             let history = access.history.expand(token);
             let writes = access.access.writes();
             let readers = self.find(&history.graph_readers, &access.range);
@@ -312,6 +312,12 @@ fn unregister_access(
     queues: &QueueTable,
 ) {
     let history = access.history.expand(token);
+    if access.access.is_unordered() {
+        if let Some(last_replay) = last_replay {
+            history.unordered_accesses().last.insert(last_replay);
+        }
+        return;
+    }
     let writes = access.access.writes();
     let graphs = history.graphs_mut(writes);
     graphs.update(&access.range, |graphs| graphs.remove(slot));

@@ -77,9 +77,7 @@ impl AccessHistory {
     #[inline(always)]
     pub fn last_accesses(&mut self) -> VectorClock {
         match self.state.get_mut() {
-            HistoryState { inline, full: Some(full), .. } if !inline.is_used() => {
-                full.hazards(&(0..u64::MAX), true)
-            }
+            HistoryState { inline, full: Some(full), .. } if !inline.is_used() => full.last_accesses(),
             HistoryState { inline, .. } => inline.last_accesses(),
         }
     }
@@ -115,7 +113,7 @@ impl RangeAccess<'_> {
     #[inline(always)]
     pub(super) fn track_inline(&self, token: &mut LockToken, submission: &mut Submission<'_>) -> bool {
         let state = self.history.state(token);
-        if state.inline.range != self.range {
+        if state.inline.range != self.range || self.access.is_unordered() {
             return false;
         }
         let id = submission.id;

@@ -13,6 +13,7 @@
 //! |---|---|
 //! | A launch | `submit`, `history`, and then `inline` or `full` |
 //! | A replay | `replay`, `graph_usage` |
+//! | Accesses that the program orders | `unordered` |
 //! | When events are recorded | `predictor` |
 //! | Stale pool buffers and aborted collectives | `validity`, `pending` |
 //!
@@ -36,6 +37,7 @@ mod submit;
 #[cfg(all(test, not(twinlane_loom)))]
 mod tests;
 mod unissued;
+mod unordered;
 mod validity;
 
 use std::ops::Range;

@@ -178,6 +178,13 @@ impl TrackerState {
             return;
         }
         let history = access.history.expand(&mut self.token);
+        if access.access.is_unordered() {
+            let unordered = history.unordered_accesses();
+            for &hazard in unordered.earlier.ids() {
+                submission.add_dependency(hazard);
+            }
+            return unordered.last.insert(submission.id);
+        }
         let writes = access.access.writes();
         let mut waits = false;
         let has_many_parts = history.update_last(&access.range, queues, |last| {
@@ -212,6 +219,9 @@ impl TrackerState {
 
     /// Adds the submissions, replays included, that an access conflicts with.
     pub(super) fn add_hazards(&mut self, access: &RangeAccess<'_>, hazards: &mut VectorClock) {
+        if access.access.is_unordered() {
+            return hazards.merge(&access.history.expand(&mut self.token).unordered_accesses().earlier);
+        }
         let writes = access.access.writes();
         if let Some(history) = access.add_history_hazards(&mut self.token, hazards) {
             let graphs = self.graphs.conflicting(history, &access.range, writes);

@@ -66,7 +66,7 @@ impl TrackerState {
         undo: &mut UndoLog<'a>,
     ) -> Result<()> {
         let token = &mut self.token;
-        let accesses = accesses.filter(|access| !access.range.is_empty());
+        let accesses = accesses.filter(|access| !access.range.is_empty() && !access.access.is_unordered());
         if own_results.is_empty() && !accesses.clone().any(|access| needs_validation(token, &access)) {
             return Ok(());
         }
@@ -188,6 +188,6 @@ pub(crate) fn stale<T>() -> Result<T> {
         Stale,
         "a buffer allocated in a capture does not hold its data: its graph has not been replayed yet, a graph \
          that shares the pool has since used that memory, or the capture failed. Replay its graph, overwrite \
-         it with a copy, a fill or a write, or allocate it with `alloc_unshared`"
+         it with a copy, a fill, a write or a `write_only` argument, or allocate it with `alloc_unshared`"
     )
 }

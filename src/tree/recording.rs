@@ -170,7 +170,7 @@ impl TreeRecording {
             if *is_read {
                 before.push(slot.region(), input.view.region);
             }
-            if input.view.writable {
+            if input.view.is_writable() {
                 after.push(input.view.region, slot.region());
             }
         }

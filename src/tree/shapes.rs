@@ -54,7 +54,7 @@ impl InputShape {
         Self {
             element: input.view.element,
             bytes: input.view.region.bytes,
-            is_writable: input.view.writable,
+            is_writable: input.view.is_writable(),
             is_fixed: input.is_fixed,
         }
     }
@@ -63,7 +63,7 @@ impl InputShape {
     fn matches(&self, input: &Input<'_>) -> bool {
         self.element.is_compatible(&input.view.element)
             && self.bytes == input.view.region.bytes
-            && self.is_writable == input.view.writable
+            && self.is_writable == input.view.is_writable()
             && self.is_fixed == input.is_fixed
     }
 }

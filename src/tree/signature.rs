@@ -37,7 +37,7 @@ impl<'a> Input<'a> {
 /// other input, but a replay that copies either input would not.
 #[inline]
 pub(super) fn check_no_overlap(inputs: &[Input<'_>]) -> Result<()> {
-    for (index, written) in inputs.iter().enumerate().filter(|(_, input)| input.view.writable) {
+    for (index, written) in inputs.iter().enumerate().filter(|(_, input)| input.view.is_writable()) {
         for (other_index, other) in inputs.iter().enumerate() {
             let both_fixed = written.is_fixed && other.is_fixed;
             if other_index != index && !both_fixed && written.view.region.overlaps(other.view.region) {
@@ -90,7 +90,7 @@ impl<'a> Inputs<'a> {
                 (view.element.name)()
             );
         }
-        match (view.writable, writable) {
+        match (view.is_writable(), writable) {
             (false, true) => bail!(
                 InvalidArgument,
                 "the function writes input {index}, but it was passed by `&`; pass `&mut`"

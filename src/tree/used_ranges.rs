@@ -11,14 +11,14 @@ struct UsedRange {
     /// Identifies the access history that the range belongs to. The recording keeps the history alive.
     history_key: usize,
     range: Range<u64>,
-    is_written: bool,
+    access: Access,
 }
 
 /// How one of the recording's ranges overlaps a region.
 #[derive(PartialEq)]
 struct RangeOverlap {
     covers_region: bool,
-    is_written: bool,
+    access: Access,
 }
 
 /// Sorted by `history_key`. A range that is read and then written has two entries.
@@ -31,7 +31,7 @@ impl UsedRanges {
             ranges.push(UsedRange {
                 history_key: operand.root.history_key(),
                 range: operand.range.clone(),
-                is_written: operand.access.writes(),
+                access: operand.access,
             });
         }
         ranges.sort_by_key(|used| used.history_key);
@@ -53,18 +53,18 @@ impl UsedRanges {
             .filter(move |used| used.range.start < end && start < used.range.end)
             .map(move |used| RangeOverlap {
                 covers_region: used.range.start <= start && end <= used.range.end,
-                is_written: used.is_written,
+                access: used.access,
             })
     }
 
     /// Whether the recording uses the input's own memory, and either the recording or the call writes that memory.
     #[inline]
     pub fn conflicts_with(&self, input: &Input<'_>) -> bool {
-        self.overlaps(input.view.region).any(|overlap| overlap.is_written || input.view.writable)
+        self.overlaps(input.view.region).any(|overlap| overlap.access.writes() || input.view.is_writable())
     }
 
     /// Whether the recording writes all of the region, and reads none of it before.
     pub fn overwrites(&self, region: Region<'_>) -> bool {
-        self.overlaps(region).eq([RangeOverlap { covers_region: true, is_written: true }])
+        self.overlaps(region).eq([RangeOverlap { covers_region: true, access: Access::Write }])
     }
 }

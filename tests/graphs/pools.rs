@@ -95,6 +95,37 @@ fn an_output_on_another_graphs_scratch_is_stale_until_it_is_written_again() {
 }
 
 #[test]
+fn stale_memory_can_be_a_write_only_argument_eagerly_and_in_a_graph() {
+    let rig = Rig::new();
+    let [stream] = rig.streams();
+    let ([big, _small], [a, mut b]) = overlapping_graphs(&rig, false);
+    let offset = rig.kernel(rig.gpu(), "offset");
+    let ones = stream.upload(&[1u32; 512]).unwrap();
+    let overwrite = |stream: &Stream, b: &mut Buffer<u32>| {
+        // SAFETY: the kernel writes all of `b`, and does not read it.
+        unsafe {
+            stream.launch(
+                &offset,
+                twinlane::Grid::cover(512),
+                (b.view_mut().write_only(), &ones, 4u32, 512u32),
+            )
+        }
+    };
+    let (graph, ()) = rig.gpu().capture(|stream| overwrite(stream, &mut b)).unwrap();
+    for is_replayed in [false, true, true, true, false] {
+        stream.replay(&big).unwrap();
+        assert_error(rig.offset(&stream, &mut b, &ones, 4), ErrorKind::Stale, &["write_only"]);
+        if is_replayed {
+            stream.replay(&graph).unwrap();
+        } else {
+            overwrite(&stream, &mut b).unwrap();
+        }
+        assert_all(&stream, &b, 5);
+        assert_all(&stream, &a, 22);
+    }
+}
+
+#[test]
 fn an_unshared_output_never_goes_stale() {
     let rig = Rig::new();
     let [stream] = rig.streams();

@@ -15,6 +15,11 @@ pub struct Access {
     pub write: bool,
 }
 
+impl Access {
+    /// In the accesses of a [`Launch`], stands before those whose order across streams the program vouches for.
+    pub const BEFORE_UNORDERED: Self = Self { address: 0, bytes: 0, write: false };
+}
+
 /// One kernel launch, already checked against the device and the kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {

@@ -195,7 +195,7 @@ impl Stream {
             );
         }
         self.check_can_access(view.region.memory, false)?;
-        if options.abi == Abi::Legacy && !view.writable {
+        if options.abi == Abi::Legacy && !view.is_writable() {
             bail!(
                 InvalidArgument,
                 "a legacy DLPack tensor cannot be read-only; pass `&mut`, or make a versioned one"
@@ -243,7 +243,7 @@ impl Stream {
             strides: context.layout.strides.as_ptr(),
         };
         let context = Box::into_raw(context).cast();
-        let flags = if view.writable { 0 } else { READ_ONLY };
+        let flags = if view.is_writable() { 0 } else { READ_ONLY };
         let raw: *mut c_void = match options.abi {
             Abi::Legacy => {
                 Box::into_raw(Box::new(Legacy { description, context, deleter: Some(delete_legacy) })).cast()

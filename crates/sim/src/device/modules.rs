@@ -126,6 +126,10 @@ impl Device {
             // SAFETY: the caller's promise.
             unsafe { add_undeclared(&state.memory, launch, &mut accesses) };
         }
+        // An unordered access touches only parts of its range, so the race checker would report races that are none.
+        if let Some(first) = launch.accesses.iter().position(|&access| access == Access::BEFORE_UNORDERED) {
+            accesses.drain(first..launch.accesses.len());
+        }
         Ok(Op::new(label, Work::Kernel(call), &accesses))
     }
 
