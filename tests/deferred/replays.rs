@@ -324,7 +324,9 @@ fn a_step_of_a_thousand_changing_operations_stays_on_the_fast_path_and_finds_it_
     let (tokens, stats) = generate(&deferred);
     assert_eq!(tokens, generate(&plain).0);
     let [steady, ..] = stats;
-    assert_eq!([steady.replayed, steady.issued_at_once], [Model::OPERATIONS + 1, 1], "{steady:?}");
+    // The step's last segment may have one launch, which needs no graph.
+    let deferred = steady.replayed + steady.issued_alone.min(1);
+    assert_eq!([deferred, steady.issued_at_once], [Model::OPERATIONS + 1, 1], "{steady:?}");
     assert!(2 * steady.patched > Model::OPERATIONS, "{steady:?}");
     for step in stats {
         assert!(10 * step.replayed >= 8 * Model::OPERATIONS && step.graphs_built <= 2, "{stats:#?}");
