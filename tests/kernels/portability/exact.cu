@@ -23,7 +23,8 @@ extern "C" __global__ void doubles(const unsigned* in, unsigned* out, unsigned n
     for (int k = 0; k < 10; k++) ((double*)out)[10 * i + k] = results[k];
 }
 
-extern "C" __global__ void clamped_halves(const unsigned* in, unsigned* out, unsigned n) {
+// The stores are volatile, since AMD's compiler would otherwise merge the two sums into one packed instruction.
+extern "C" __global__ void clamped_halves(const unsigned* in, volatile unsigned* out, unsigned n) {
     const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= n) return;
     const __half2 pair = __floats2half2_rn(__uint_as_float(in[2 * i]), __uint_as_float(in[2 * i + 1]));
