@@ -106,13 +106,15 @@ impl Stream {
             // A graph would keep the built-in kernel for all its replays.
             None => self.multiply_on_blas(&product, self.capture().is_none(), site),
             Some(GemmKernels::Vendor) => self.multiply_on_blas(&product, false, site),
-            Some(GemmKernels::Best)
-                if !plan::is_skinny_or_small(&layouts) && probe::has_blas(device, element)? =>
-            {
-                self.multiply_on_blas(&product, false, site)
-            }
-            Some(GemmKernels::BuiltIn | GemmKernels::Best) => {
-                builtin::launch(self, &ProductKernels::of(device), &product)
+            Some(GemmKernels::BuiltIn) => builtin::launch(self, &ProductKernels::of(device), &product),
+            Some(GemmKernels::Best) => {
+                let kernels = ProductKernels::of(device);
+                let prefers_blas = !plan::is_skinny_or_small(&layouts) || kernels.lacks_compiler(element)?;
+                if prefers_blas && probe::has_blas(device, element)? {
+                    self.multiply_on_blas(&product, false, site)
+                } else {
+                    builtin::launch(self, &kernels, &product)
+                }
             }
         }
     }

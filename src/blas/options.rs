@@ -33,7 +33,8 @@ pub enum GemmKernels {
     BuiltIn,
     /// Twinlane's kernels for small products and those of few rows or columns, and the vendor's for the rest.
     ///
-    /// Where the BLAS is missing or refuses the device, Twinlane's run every product, and a warning says so once.
+    /// Where the BLAS is missing or refuses the device, Twinlane's run every product, and a warning says so once. Where
+    /// there is no run-time compiler, the vendor's run every product, likewise.
     Best,
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use twinlane_backend::{GemmElement, Result};
+use twinlane_backend::{ErrorKind, GemmElement, Result};
 use twinlane_compile::CompileOptions;
 
 use crate::device::Device;
@@ -25,12 +25,19 @@ pub(crate) struct ProductKernels {
     sets: [OnceLock<KernelSet>; ELEMENTS.len()],
     /// Whether the vendor's BLAS can multiply each type on the device, once that has been tried.
     pub has_blas: [OnceLock<bool>; ELEMENTS.len()],
+    /// Set once a module could not be compiled, because the machine has no run-time compiler.
+    no_compiler: OnceLock<()>,
 }
 
 impl ProductKernels {
     fn new(device: &Device) -> Arc<Self> {
         let device = Device(device.0.for_own_kernels());
-        Arc::new(Self { device, sets: Default::default(), has_blas: Default::default() })
+        Arc::new(Self {
+            device,
+            sets: Default::default(),
+            has_blas: Default::default(),
+            no_compiler: OnceLock::new(),
+        })
     }
 
     pub fn of(device: &Device) -> Arc<Self> {
@@ -54,6 +61,23 @@ impl ProductKernels {
         }
         let set = self.load(element)?;
         Ok(slot.get_or_init(|| set))
+    }
+
+    /// Loads the kernels of a type, or returns true if there is no compiler for them.
+    #[inline]
+    pub fn lacks_compiler(&self, element: GemmElement) -> Result<bool> {
+        if self.no_compiler.get().is_some() {
+            return Ok(true);
+        }
+        match self.get(element) {
+            Err(error) if error.kind() == ErrorKind::MissingLibrary => {
+                if self.no_compiler.set(()).is_ok() {
+                    tracing::warn!(device = %self.device, %error, "small matrix products need the BLAS, which is slower");
+                }
+                Ok(true)
+            }
+            loaded => loaded.map(|_| false),
+        }
     }
 
     #[cold]

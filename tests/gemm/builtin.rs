@@ -8,7 +8,7 @@ use twinlane::{
 
 use super::{Stored, numbers};
 use crate::support::random::{Rng, for_seeds};
-use crate::support::{Rig, assert_error, backend, heap, lacks_rocblas};
+use crate::support::{Rig, assert_error, backend, child, heap, lacks_rocblas, stretched};
 
 fn on(kernels: GemmKernels) -> GemmOptions {
     GemmOptions::new().kernels(kernels)
@@ -304,6 +304,23 @@ fn without_a_usable_blas_the_default_is_an_error_and_the_best_choice_works() {
         for options in [GemmOptions::new(), on(GemmKernels::Vendor)] {
             assert_error(multiply_ones(&stream, [2, 2, 2, 1], &options), kind, &["GemmKernels::Best"]);
         }
+    }
+}
+
+#[test]
+fn without_a_compiler_the_best_choice_runs_small_products_on_the_blas() {
+    if child::role().is_none() {
+        let mut command = child::command("no compiler");
+        command.env("TWINLANE_BACKEND", "sim").env("TWINLANE_CXX", "absent").env("TWINLANE_CACHE_SIZE", "0");
+        child::pass(&mut command, stretched(60_000));
+        return;
+    }
+    let stream = Device::open_default().unwrap().current_stream();
+    for _ in 0..2 {
+        let product = multiply_ones(&stream, [2, 2, 2, 1], &on(GemmKernels::Best)).unwrap();
+        assert_eq!(stream.download(&product).unwrap(), [2.0; 4]);
+        let refused = multiply_ones(&stream, [2, 2, 2, 1], &on(GemmKernels::BuiltIn));
+        assert_error(refused, ErrorKind::MissingLibrary, &["compiler"]);
     }
 }
 
