@@ -188,7 +188,7 @@ fn with_observed_launch(
 ) -> Result<()> {
     let (_module, memory) = operands.split_last().expect("a launch's last operand is its module");
     let mut accesses = SmallVec::<[_; 8]>::new();
-    push_extents(&mut accesses, memory);
+    push_extents(memory, |extent| accesses.push(extent));
     let sizes: SmallVec<[_; INLINE_ARGUMENTS]> =
         launch.arguments.iter().map(|argument| argument.size()).collect();
     start(&Launch { sizes: &sizes, accesses: &accesses, ..*raw })

@@ -88,7 +88,7 @@ impl LaunchList {
 
     #[inline]
     fn end_launch(&mut self, shape: LaunchShape, memory: &[RangeAccess<'_>]) {
-        push_extents(&mut self.extents, memory);
+        push_extents(memory, |extent| self.extents.push(extent));
         let previous = self.launches.last();
         self.launches.push(StoredLaunch {
             shape,
@@ -160,9 +160,9 @@ impl LaunchList {
     }
 }
 
-/// Appends the memory of a launch as a backend takes it. Empty operands are left out.
+/// Gives `push` the memory of a launch as a backend takes it. Empty operands are left out.
 #[inline]
-pub(super) fn push_extents(extents: &mut impl Extend<Extent>, memory: &[RangeAccess<'_>]) {
+pub(super) fn push_extents(memory: &[RangeAccess<'_>], mut push: impl FnMut(Extent)) {
     let extent_of = |RangeAccess { range, access, .. }: &RangeAccess<'_>| Extent {
         address: range.start,
         bytes: (range.end - range.start) as usize,
@@ -173,14 +173,16 @@ pub(super) fn push_extents(extents: &mut impl Extend<Extent>, memory: &[RangeAcc
         if operand.access.is_unordered() {
             has_unordered = true;
         } else {
-            extents.extend([extent_of(operand)]);
+            push(extent_of(operand));
         }
     }
     if has_unordered {
-        extents.extend([Extent::BEFORE_UNORDERED]);
-        let unordered =
-            memory.iter().filter(|operand| !operand.range.is_empty() && operand.access.is_unordered());
-        extents.extend(unordered.map(extent_of));
+        push(Extent::BEFORE_UNORDERED);
+        for operand in
+            memory.iter().filter(|operand| !operand.range.is_empty() && operand.access.is_unordered())
+        {
+            push(extent_of(operand));
+        }
     }
 }
 
