@@ -34,6 +34,7 @@ impl LlamaShape {
 }
 
 /// A model with its KV cache.
+#[expect(clippy::large_enum_variant, reason = "a program has one model")]
 pub enum Llama {
     Plain { model: llama::Llama, empty_cache: llama::Cache, cache: llama::Cache },
     Quantized(quantized_llama::ModelWeights),

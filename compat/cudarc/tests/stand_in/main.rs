@@ -58,8 +58,9 @@ fn test_name() -> String {
     std::thread::current().name().unwrap().into()
 }
 
+/// Prints past the test runner's capture.
 fn skip(reason: &str) {
-    writeln!(std::io::stderr(), "skipped: {}: {reason}", test_name()).unwrap();
+    writeln!(std::io::stderr().lock(), "\nskipped: {}: {reason}", test_name()).unwrap();
 }
 
 /// Runs the calling test again in a process of its own, which `prepare` sets up. Returns true in that process.
