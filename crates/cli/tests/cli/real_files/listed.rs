@@ -24,6 +24,8 @@ fn each_file_gives_all_its_kernels() {
         for package in CRATES {
             for &(file, expected) in package.listed {
                 let path = package.listed_path(file);
+                // With NVIDIA's CUB, from CCCL 3.1 on, this file leaves out one of its kernels.
+                let expected = expected - usize::from(file == "argsort.cu" && target.starts_with("sm_"));
                 let check = if expected > MAX_KERNELS {
                     check_sample(package, &path, target, expected)
                 } else {
