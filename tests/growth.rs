@@ -30,8 +30,9 @@ fn graphs_that_write_one_buffer_take_linear_memory() {
     child::isolated(|| {
         let rig = Rig::new();
         heap_of_graphs(&rig, 10);
-        let small = heap_of_graphs(&rig, 100);
-        let large = heap_of_graphs(&rig, 1000);
+        // HIP 6.4 takes 5 MiB of pinned memory for each graph, and the stand-in has 4 GiB.
+        let small = heap_of_graphs(&rig, 70);
+        let large = heap_of_graphs(&rig, 700);
         assert!(large <= 12 * small, "{small} bytes, and {large} for ten times the graphs");
     });
 }
