@@ -110,7 +110,7 @@ impl Stream {
             Some(GemmKernels::Best) => {
                 let kernels = ProductKernels::of(device);
                 let prefers_blas = !plan::is_skinny_or_small(&layouts) || kernels.lacks_compiler(element)?;
-                if prefers_blas && probe::has_blas(device, element)? {
+                if prefers_blas && probe::has_blas(device, &kernels, element)? {
                     self.multiply_on_blas(&product, false, site)
                 } else {
                     builtin::launch(self, &kernels, &product)

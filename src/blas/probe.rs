@@ -14,8 +14,7 @@ use crate::float::Float;
 const SIDE: usize = 16;
 
 /// Whether the BLAS is installed, and multiplies this type on this device. Only the first call tries.
-pub(super) fn has_blas(device: &Device, element: GemmElement) -> Result<bool> {
-    let kernels = ProductKernels::of(device);
+pub(super) fn has_blas(device: &Device, kernels: &ProductKernels, element: GemmElement) -> Result<bool> {
     let known = &kernels.has_blas[element as usize];
     if let Some(&has_blas) = known.get() {
         return Ok(has_blas);

@@ -15,15 +15,13 @@ pub(super) struct UnorderedAccesses {
 
 impl FullHistory {
     pub fn unordered_accesses(&mut self) -> &mut UnorderedAccesses {
-        self.unordered.get_or_insert_with(|| {
+        let unordered = self.unordered.take().unwrap_or_else(|| {
             // The last accesses of any one span follow the last owner's work. A narrow span is more likely to be a page
             // that is being swapped.
             let widest = self.last.spans().max_by_key(|span| span.end - span.start);
-            let mut earlier = VectorClock::default();
-            for &hazard in widest.map_or(&[][..], |span| span.value.hazards(true)) {
-                earlier.insert(hazard);
-            }
+            let earlier = widest.map(|span| self.hazards(&(span.start..span.end), true)).unwrap_or_default();
             Box::new(UnorderedAccesses { earlier, last: VectorClock::default() })
-        })
+        });
+        self.unordered.insert(unordered)
     }
 }

@@ -49,6 +49,11 @@ impl<'a> Instruction<'a> {
         self.take_with(Type::named).ok_or_else(|| "its type is not supported".into())
     }
 
+    /// Takes `.ftz`, and returns the function that flushes a denormal. Without the modifier the name is empty.
+    pub fn take_flush(&mut self) -> &'static str {
+        if self.take("ftz") { "__ptx_ftz" } else { "" }
+    }
+
     pub fn has_float_type(&self) -> bool {
         self.modifiers.iter().filter_map(|word| Type::named(word)).any(Type::is_float)
     }
@@ -98,7 +103,7 @@ pub fn pack(of: Type, elements: &[String]) -> String {
 impl Operand {
     /// A value of a packed type is read as its bits.
     pub fn read(&self, of: Type) -> Lowered {
-        let cpp = if of.count == 1 { of.cpp } else { of.raw().cpp };
+        let cpp = of.whole_cpp();
         match self {
             Self::Register(register) => Ok(format!("__ptx_as<{cpp}>({})", register.name)),
             Self::Value(value) => Ok(format!("__ptx_as<{cpp}>{value}")),
@@ -138,7 +143,7 @@ impl Operand {
     pub fn read_vector(self, of: Type, count: usize) -> Lowered {
         let values =
             self.elements(count)?.iter().map(|element| element.read(of)).collect::<Lowered<Vec<_>>>()?;
-        let cpp = if of.count == 1 { of.cpp } else { of.raw().cpp };
+        let cpp = of.whole_cpp();
         Ok(format!("(__ptx_vector<{cpp}, {count}>{{{{{}}}}})", values.join(", ")))
     }
 

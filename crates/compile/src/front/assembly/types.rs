@@ -86,6 +86,11 @@ impl Type {
         if self == PREDICATE { self } else { Self::integer(false, self.bits * self.count) }
     }
 
+    /// The C++ type of a whole value. That of a packed value holds its bits.
+    pub fn whole_cpp(self) -> &'static str {
+        if self.count == 1 { self.cpp } else { self.raw().cpp }
+    }
+
     pub fn element(self) -> Self {
         Self { count: 1, ..self }
     }

@@ -26,7 +26,7 @@ pub fn compare(instruction: &mut Instruction<'_>) -> Lowered {
     let outcomes = instruction.take_with(outcomes).ok_or("its comparison is not supported")?;
     let result_type = if instruction.opcode == "set" { instruction.take_type()? } else { PREDICATE };
     let of = instruction.take_type()?;
-    let flush = if instruction.take("ftz") { "__ptx_ftz" } else { "" };
+    let flush = instruction.take_flush();
     let [result, a, b] = [instruction.operand()?, instruction.operand()?, instruction.operand()?];
     let combine = match instruction.take_any(&["and", "or", "xor"]) {
         Some(name) => operator(name).to_owned() + &instruction.read(PREDICATE)?,
@@ -55,7 +55,7 @@ pub fn select(instruction: &mut Instruction<'_>) -> Lowered {
         instruction.read(PREDICATE)?
     } else {
         let condition_type = instruction.take_type()?;
-        let flush = if instruction.take("ftz") { "__ptx_ftz" } else { "" };
+        let flush = instruction.take_flush();
         format!("{flush}({}) >= 0", instruction.read(condition_type)?)
     };
     result.write(&format!("({condition} ? {a} : {b})"))

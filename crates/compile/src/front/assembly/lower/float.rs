@@ -33,7 +33,7 @@ pub fn lower(instruction: &mut Instruction<'_>) -> Lowered {
         "abs" | "neg" | "copysign" => opcode.into(),
         _ => format!("{opcode}_{}", instruction.require(&["approx"])?),
     };
-    let flush = if instruction.take("ftz") { "__ptx_ftz" } else { "" };
+    let flush = instruction.take_flush();
     let limit =
         instruction.take_any(&["sat", "relu"]).map_or(String::new(), |limit| format!("__ptx_{limit}"));
     let value = instruction.elementwise(of, count, |values| {
