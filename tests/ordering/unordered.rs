@@ -9,12 +9,14 @@ const PAGE: usize = 256;
 const PAGES: usize = 4;
 const SOURCE: &str = r#"
 extern "C" __global__ void append(unsigned* pool, unsigned page) { pool[page * 256 + threadIdx.x] += 1; }
+extern "C" __global__ void clear(unsigned* pool, unsigned page) { pool[page * 256 + threadIdx.x] = 0; }
 extern "C" __global__ void attend(unsigned* out, const unsigned* pool, unsigned page) {
     out[threadIdx.x] = pool[page * 256 + threadIdx.x];
 }"#;
 
 struct Kernels {
     append: Kernel,
+    clear: Kernel,
     attend: Kernel,
 }
 
@@ -22,10 +24,11 @@ impl Kernels {
     /// Also launches each kernel once, since a first launch may wait for a held stream.
     fn new(rig: &Rig) -> Self {
         let module = rig.gpu().compile(SOURCE).unwrap();
-        let kernels =
-            Self { append: module.kernel("append").unwrap(), attend: module.kernel("attend").unwrap() };
+        let [append, clear, attend] = ["append", "clear", "attend"].map(|name| module.kernel(name).unwrap());
+        let kernels = Self { append, clear, attend };
         let stream = rig.gpu().default_stream();
         let [mut pool, mut out] = [(); 2].map(|()| stream.zeros(PAGE).unwrap());
+        kernels.clear(&stream, &mut pool, 0).unwrap();
         kernels.step(&stream, &mut pool, &mut out, 0).unwrap();
         assert_all(&stream, &out, 1);
         kernels
@@ -34,6 +37,11 @@ impl Kernels {
     fn append<'a>(&'a self, stream: &Stream, pool: impl Into<AnyView<'a>>, page: u32) -> Result<()> {
         // SAFETY: each test orders the work on a page, and the pool has this page.
         unsafe { stream.launch(&self.append, Grid::cover(PAGE), (pool.into().unordered(), page)) }
+    }
+
+    fn clear(&self, stream: &Stream, pool: &mut Buffer<u32>, page: u32) -> Result<()> {
+        // SAFETY: as in `append`.
+        unsafe { stream.launch(&self.clear, Grid::cover(PAGE), (AnyView::from(pool).unordered(), page)) }
     }
 
     fn attend(&self, stream: &Stream, pool: &Buffer<u32>, out: &mut Buffer<u32>, page: u32) -> Result<()> {
@@ -188,7 +196,7 @@ fn every_stream_follows_the_last_owner_of_the_memory() {
     drop(old);
     let mut pool = first.alloc::<u32>(SEGMENT).unwrap();
     for (page, stream) in [(0, &first), (1, &second)] {
-        kernels.append(stream, &mut pool, page).unwrap();
+        kernels.clear(stream, &mut pool, page).unwrap();
         assert_held(stream);
     }
     gate.open();

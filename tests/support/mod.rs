@@ -101,7 +101,8 @@ pub fn take_turn() -> Option<MutexGuard<'static, ()>> {
 
 /// Devices of one test's own. Make it first, so that it is dropped last.
 ///
-/// The simulator runs with its race checker and delaying scheduler, and a race or a leak fails the test.
+/// The simulator runs with its race checker and delaying scheduler, and a race or a leak fails the test. So does a finding
+/// of the kernel checks, even if no wait has reported it.
 pub struct Rig {
     pub calls: Arc<Calls>,
     devices: Vec<(Device, OnceLock<Module>)>,
@@ -322,6 +323,9 @@ impl Drop for Rig {
     fn drop(&mut self) {
         self.calls.untap();
         let releases = Releases::of(self.gpu());
+        #[cfg(feature = "sim")]
+        let checked_devices =
+            self.devices().filter(|device| twinlane::compat::checks_kernels(device)).count();
         self.devices.clear();
         let drained = releases.drain(stretched(30_000));
         if std::thread::panicking() {
@@ -331,11 +335,15 @@ impl Drop for Rig {
         #[cfg(feature = "sim")]
         if let Some(simulator) = &self.simulator {
             assert_eq!(simulator.races(), [""; 0]);
-            assert_eq!(
-                internals::live_resources(simulator),
-                Default::default(),
-                "the driver still holds these"
-            );
+            let live = internals::live_resources(simulator);
+            // A finding loses its device, which then fails to open. Findings are reported first, since a `Gate` leaks its flag
+            // on a lost device.
+            for ordinal in 0..checked_devices {
+                if let Err(finding) = simulator.device(ordinal) {
+                    panic!("{finding}");
+                }
+            }
+            assert_eq!(live, Default::default(), "the driver still holds these");
         }
     }
 }
