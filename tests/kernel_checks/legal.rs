@@ -67,3 +67,19 @@ fn a_stored_binary_runs_unchecked_and_counts_as_writing_its_outputs() {
     checked.launch("copy_at", block(1), (&mut y, &x, &checked.stream.zeros::<i32>(1).unwrap()));
     assert_eq!(checked.stream.download(&y).unwrap(), [-1]);
 }
+
+/// A checked build keeps empty constructors, so the source is compiled a second time to see that they are empty.
+#[test]
+fn an_empty_constructor_in_a_cpp20_source() {
+    let checked = legal();
+    let source = r#"
+        struct Counter { int count; __device__ Counter() {} };
+        __device__ Counter counters[4];
+        template <class T> requires (sizeof(T) == 4) __device__ T next(T& x) { return ++x; }
+        extern "C" __global__ void count(int* out) { *out = next(counters[threadIdx.x].count); }"#;
+    let module = checked.gpu.compile_with(source, &CompileOptions::new().cpp20(true)).unwrap();
+    let mut out = checked.stream.alloc::<i32>(1).unwrap();
+    // SAFETY: one thread writes the one element.
+    unsafe { checked.stream.launch(&module.kernel("count").unwrap(), block(1), (&mut out,)) }.unwrap();
+    assert_eq!(checked.stream.download(&out).unwrap(), [1]);
+}

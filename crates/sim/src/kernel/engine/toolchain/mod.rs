@@ -274,7 +274,7 @@ impl Compiler for Toolchain {
             // A checked build keeps empty constructors, so the plain build decides.
             let mut settings = unit.settings.clone();
             settings.defines.retain(|(name, _)| name != Capabilities::CHECKED_MACRO);
-            self.compile(&Unit { settings: &settings, ..*unit })?;
+            self.compile_with(&Unit { settings: &settings, ..*unit }, codegen)?;
         } else if !unit.settings.symbols_only {
             // Without the optimizer, empty constructors and unused variables remain and would fail the check.
             limits::check(&table)?;
