@@ -91,3 +91,35 @@ impl Builtins {
         Ok(Self { random, products: ProductKernels::load_all(device)? })
     }
 }
+
+#[cfg(all(test, feature = "sim", not(twinlane_loom)))]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use twinlane_backend::{BackendKind, Context, ErrorKind, Platform, bail};
+
+    use super::*;
+    use crate::defer::TransferKernels;
+    use crate::device::Lifetime;
+    use crate::runtime::Runtime;
+    use crate::{Simulator, SimulatorOptions};
+
+    #[test]
+    fn captured_fills_try_again_after_an_error_but_not_after_finding_no_compiler() {
+        static SEARCHES: AtomicUsize = AtomicUsize::new(0);
+        let runtime =
+            Runtime::new(BackendKind::Sim, Arc::default(), || match SEARCHES.fetch_add(1, Relaxed) {
+                0 => bail!(Io, "on purpose"),
+                _ => bail!(MissingLibrary, "on purpose"),
+            });
+        let simulator = Simulator::new(&SimulatorOptions::new()).unwrap();
+        let backend = simulator.sim.open(0, Context::Primary).unwrap();
+        let device = Device::new(&runtime, 0, backend, Lifetime::Counted).unwrap();
+
+        assert_eq!(TransferKernels::load_for_fills(&device).unwrap_err().kind(), ErrorKind::Io);
+        for _ in 0..3 {
+            TransferKernels::load_for_fills(&device).unwrap();
+        }
+        assert_eq!(SEARCHES.load(Relaxed), 2);
+    }
+}

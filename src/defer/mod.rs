@@ -73,6 +73,8 @@ pub(crate) struct Deferral {
     transfers: OnceLock<TransferKernels>,
     /// The kernels for transfers could not be loaded, and are not asked for again.
     lacks_transfers: AtomicBool,
+    /// A captured fill has found no compiler for those kernels, and has warned. After any other failure, a fill tries again.
+    fills_lack_compiler: AtomicBool,
     issued_at_once: AtomicU64,
 }
 
@@ -88,6 +90,7 @@ impl Deferral {
             idle_waits: IdleWaits::default(),
             transfers: OnceLock::new(),
             lacks_transfers: AtomicBool::new(false),
+            fills_lack_compiler: AtomicBool::new(false),
             issued_at_once: AtomicU64::new(0),
         })
     }

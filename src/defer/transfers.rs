@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::bytes_of;
 use twinlane_backend::{Address, ErrorKind, Pattern, Result};
@@ -54,13 +55,16 @@ impl TransferKernels {
 
     /// Call before a fill is captured on a device whose graphs lose the values of fills.
     pub fn load_for_fills(device: &Device) -> Result<()> {
-        if device.0.deferral.transfers.get().is_some() {
+        let deferral = &device.0.deferral;
+        if deferral.transfers.get().is_some() || deferral.fills_lack_compiler.load(Relaxed) {
             return Ok(());
         }
         match Self::compile(device).and_then(|program| Self::load(device, program)) {
-            Ok(kernels) => _ = device.0.deferral.transfers.set(kernels),
+            Ok(kernels) => _ = deferral.transfers.set(kernels),
             Err(error) if error.kind() == ErrorKind::MissingLibrary => {
-                tracing::warn!(%device, %error, "this release of HIP can lose the value of a graph's fill");
+                if !deferral.fills_lack_compiler.swap(true, Relaxed) {
+                    tracing::warn!(%device, %error, "this release of HIP can lose the value of a graph's fill");
+                }
             }
             Err(error) => return Err(error),
         }
