@@ -115,8 +115,7 @@ impl Build {
         }
     }
 
-    /// Like [`compile`](Self::compile), but returns a failure.
-    pub fn try_compile(&self, name: &str) -> Result<()> {
+    fn try_compile(&self, name: &str) -> Result<()> {
         let objects = self.compile_objects(name)?;
         let mut archive = cc::Build::new();
         archive.cpp(true).objects(objects);

@@ -57,7 +57,7 @@ impl Context {
         Ok(context)
     }
 
-    pub fn current_if_open() -> Option<&'static Self> {
+    pub(crate) fn current_if_open() -> Option<&'static Self> {
         CURRENT.get()
     }
 
@@ -86,7 +86,7 @@ impl Context {
     }
 
     /// A stream that the program never has, so that waiting for it waits for none of the program's work.
-    pub fn private_stream(&self) -> Outcome<&Stream> {
+    pub(crate) fn private_stream(&self) -> Outcome<&Stream> {
         if let Some(stream) = self.private_stream.get() {
             return Ok(stream);
         }
