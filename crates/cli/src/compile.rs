@@ -166,3 +166,39 @@ fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
 fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        arguments: Arguments,
+    }
+
+    /// `tests/cli/compilers.rs` checks what each option does.
+    #[test]
+    fn each_flag_for_the_compilers_sets_its_own_option() {
+        let parse = |flags: &str| {
+            let line = format!("compile k.cu --target sim {flags}");
+            options(&Command::parse_from(line.split_whitespace()).arguments)
+        };
+        let plain = || CompileOptions::new().file_name("k.cu").include_dir(folder_of(Path::new("k.cu")));
+        let cases = [
+            ("", plain()),
+            ("--no-fma", plain().fused_multiply_add(false)),
+            ("--cpp20", plain().cpp20(true)),
+            ("--line-info", plain().line_info(true)),
+            ("--debug", plain().debug(true)),
+            ("--max-registers 24", plain().max_registers(24)),
+            ("--nvrtc-flag --ftz=true --nvrtc-flag -w", plain().nvrtc_flag("--ftz=true").nvrtc_flag("-w")),
+            ("--hiprtc-flag -O2", plain().hiprtc_flag("-O2")),
+        ];
+        for (flags, expected) in cases {
+            assert_eq!(parse(flags), expected, "`{flags}`");
+        }
+    }
+}
