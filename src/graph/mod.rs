@@ -130,10 +130,10 @@ impl Graph {
 
     /// Captures `body` and makes that this graph's work, as a decode loop does when its position moves.
     ///
-    /// If the operations and their dependencies are the same, only scalars, grids and addresses are patched,
-    /// which is much cheaper than instantiating, and cheapest if only launches have changed. Replays already queued are not changed. Buffers allocated
-    /// inside are new ones, so use those that this call returns. A graph with a collective, a loop or a branch is always
-    /// instantiated again.
+    /// If the operations and their dependencies are the same, only scalars, grids and addresses are patched, which is much
+    /// cheaper than instantiating, and cheapest if only launches have changed. Replays already queued are not changed. Buffers
+    /// allocated inside are new ones, so use those that this call returns. A graph with a collective, a launch with
+    /// [clusters](crate::Grid::cluster), a loop or a branch is always instantiated again.
     ///
     /// After an error the graph is as it was, unless the driver could not instantiate even that; then replays
     /// fail until an update succeeds.
