@@ -90,7 +90,7 @@ impl Stream {
             on_blas.beta = 0.0;
         }
         let writes_f32 = wide != Format::F32 && (sums.is_some() || formats[0] == Format::F32);
-        self.with_blas_call(&on_blas, writes_f32, site, |multiply, operands| {
+        self.with_blas_call(&on_blas, writes_f32, false, site, |multiply, operands| {
             self.submit_sequence(&before, multiply, operands, after.as_slice())
         })
     }
@@ -113,6 +113,6 @@ impl Stream {
             parts.push((command, all_operands.len()..all_operands.len() + operands.len()));
             all_operands.extend_from_slice(operands);
         }
-        self.submit(Command::Sequence { name: "gemm", parts: &parts }, &all_operands).map(drop)
+        self.submit(Command::Sequence(&parts), &all_operands).map(drop)
     }
 }

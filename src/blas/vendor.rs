@@ -19,24 +19,18 @@ impl Stream {
         may_use_builtin: bool,
         site: CallSite,
     ) -> Result<()> {
-        let shape = first_use::shape_of(product, false);
-        let call = || {
-            self.prepare_blas_call(product, site, |gemm, operands| {
-                self.submit(Command::Matmul(gemm), operands).map(drop)
-            })
-        };
-        match first_use::choose_runner(self.device(), shape, may_use_builtin)? {
-            Runner::Blas => call(),
-            Runner::BlasFirstTime(_collectives_excluded) => self.call_first_time(shape, call),
-            Runner::Builtin(builtins) => builtin::launch(self, &builtins.products, product),
-        }
+        self.with_blas_call(product, false, may_use_builtin, site, |command, operands| {
+            self.submit(command, operands).map(drop)
+        })
     }
 
     /// Calls `submit` with the command and the operands of a product on the BLAS. With `writes_f32`, the output has that type.
+    /// With `may_use_builtin`, a built-in kernel may run instead, as in [`multiply_on_blas`](Self::multiply_on_blas).
     pub(super) fn with_blas_call(
         &self,
         product: &Product<'_>,
         writes_f32: bool,
+        may_use_builtin: bool,
         site: CallSite,
         submit: impl FnOnce(Command<'_>, &[Operand<'_>]) -> Result<()>,
     ) -> Result<()> {
@@ -46,20 +40,19 @@ impl Stream {
                 submit(if writes_f32 { Command::MatmulToF32(gemm) } else { Command::Matmul(gemm) }, operands)
             })
         };
-        match first_use::choose_runner(self.device(), shape, false)? {
-            Runner::BlasFirstTime(_collectives_excluded) => self.call_first_time(shape, call),
-            Runner::Blas | Runner::Builtin(_) => call(),
+        match first_use::choose_runner(self.device(), shape, may_use_builtin)? {
+            Runner::Blas => call(),
+            Runner::BlasFirstTime(_collectives_excluded) => {
+                // An update would otherwise store the product, and call the BLAS after the hold has ended.
+                if let Some((capture, _)) = self.capture() {
+                    capture.with(|recorder| recorder.start_issuing())?;
+                }
+                call().map_err(suggest_builtin)?;
+                first_use::note_shape(self.device(), shape);
+                Ok(())
+            }
+            Runner::Builtin(builtins) => builtin::launch(self, &builtins.products, product),
         }
-    }
-
-    fn call_first_time(&self, shape: u64, call: impl FnOnce() -> Result<()>) -> Result<()> {
-        // An update would otherwise store the product, and call the BLAS after the hold has ended.
-        if let Some((capture, _)) = self.capture() {
-            capture.with(|recorder| recorder.start_issuing())?;
-        }
-        call().map_err(suggest_builtin)?;
-        first_use::note_shape(self.device(), shape);
-        Ok(())
     }
 
     fn prepare_blas_call(

@@ -94,7 +94,7 @@ pub(crate) unsafe fn issue(
             Command::MatmulToF32(gemm) => {
                 driver.gemm_to_f32(stream, &with_addresses(gemm, operands), address(3))?
             }
-            Command::Sequence { parts, .. } => issue_sequence(device, stream, parts, operands)?,
+            Command::Sequence(parts) => issue_sequence(device, stream, parts, operands)?,
             Command::Collectives { comm, calls, .. } => {
                 let mut collectives = SmallVec::<[_; 2]>::new();
                 for call in calls {

@@ -65,8 +65,8 @@ pub(crate) enum Command<'a> {
     Matmul(&'a Gemm),
     /// Like `Matmul`, with an output of `f32`.
     MatmulToF32(&'a Gemm),
-    /// Launches and products that run in turn, as one operation. Each has its own range of the operands.
-    Sequence { name: &'static str, parts: &'a [(Command<'a>, Range<usize>)] },
+    /// A product and the launches around it, which run in turn as one operation. Each has its own range of the operands.
+    Sequence(&'a [(Command<'a>, Range<usize>)]),
     /// Collectives that proceed side by side. Operands: their memory, then the communicator.
     Collectives { name: &'static str, comm: &'a Arc<CommOwner>, calls: &'a [CollectiveCall] },
     /// Operand: the object that keeps `data` alive.
@@ -112,7 +112,6 @@ impl<'a> Command<'a> {
                 launch.kernel.name()
             }
             Self::Copy { name, .. } | Self::Collectives { name, .. } => name,
-            Self::Sequence { name, .. } => name,
             Self::Foreign { name, .. } => name,
             Self::PitchedCopy { .. } => "pitched copy",
             Self::PitchedFill { .. } => "pitched fill",
@@ -120,7 +119,7 @@ impl<'a> Command<'a> {
             Self::Upload(_) => "upload",
             Self::Fill(_) => "fill",
             Self::Poison => "alloc",
-            Self::Matmul(_) | Self::MatmulToF32(_) => "gemm",
+            Self::Matmul(_) | Self::MatmulToF32(_) | Self::Sequence(_) => "gemm",
             Self::HostFn { .. } => "host function",
             Self::Replay { .. } | Self::ChildGraph(_) => "graph",
             Self::Conditional { kind: ConditionKind::If, .. } => "if",

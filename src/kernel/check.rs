@@ -55,9 +55,7 @@ fn check_without_signature(kernel: &Kernel, arguments: &[Argument]) -> Result<bo
             kernel.name()
         );
     }
-    Ok(arguments
-        .iter()
-        .any(|argument| is_opaque_struct(argument.passing, argument.size()) && !argument.is_declared))
+    Ok(kernel.first_undeclared(arguments).is_some())
 }
 
 impl Kernel {

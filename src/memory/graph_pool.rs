@@ -22,7 +22,7 @@ use super::pool_buffer::{AddsNoEdge, PoolBuffer, PoolRange};
 use super::pool_space::PoolSpace;
 use super::pressure::Cache;
 use super::resource::Resource;
-use super::segment::SEGMENT_UNIT;
+use super::segment::{SEGMENT_UNIT, round_up};
 use crate::device::Device;
 use crate::lock::{Mutex, rank};
 use crate::track::stale;
@@ -283,9 +283,4 @@ impl Drop for GraphPoolState {
             self.shrink_growing_segments(|_| true);
         }
     }
-}
-
-/// A size that is too large to round is left for the allocator to refuse.
-fn round_up(bytes: usize, unit: usize) -> usize {
-    bytes.checked_next_multiple_of(unit).unwrap_or(bytes)
 }

@@ -14,7 +14,7 @@ use super::growable::Growable;
 use super::imports::Import;
 use super::pool_buffer::PoolBuffer;
 use super::reservation::Reservation;
-use super::segment::{SEGMENT_UNIT, Segment, SegmentKind};
+use super::segment::{SEGMENT_UNIT, Segment, SegmentKind, round_up};
 use super::state::AllocatedBlock;
 use crate::device::Device;
 use crate::queue::VectorClock;
@@ -158,7 +158,7 @@ impl Resource {
     /// Memory that other processes can open with the key. Also returns its size, which is `bytes` rounded up.
     pub fn for_ipc(device: &Device, bytes: usize, site: CallSite) -> Result<(Arc<Self>, IpcKey, usize)> {
         let memory = &device.0.memory;
-        let size = bytes.max(1).checked_next_multiple_of(SEGMENT_UNIT).unwrap_or(bytes);
+        let size = round_up(bytes.max(1), SEGMENT_UNIT);
         let allocated = memory.with_room_for(size, || {
             let allocate = || Segment::allocate_ipc(device.driver(), size);
             memory.add_segment(size, allocate, |state, (segment, key)| {

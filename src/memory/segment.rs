@@ -11,6 +11,11 @@ use crate::driver::Driver;
 /// Drivers round an allocation up to a multiple of this size.
 pub(crate) const SEGMENT_UNIT: usize = 2 << 20;
 
+/// A size that is too large to round is left for the allocator to refuse.
+pub(super) fn round_up(bytes: usize, unit: usize) -> usize {
+    bytes.checked_next_multiple_of(unit).unwrap_or(bytes)
+}
+
 /// Which of the driver's calls allocate and free a segment.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum SegmentKind {
