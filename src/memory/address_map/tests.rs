@@ -15,8 +15,8 @@ fn offset_in(device: &Device, address: Address, expected: &Arc<Resource>) -> Opt
 }
 
 fn is_empty(device: &Device) -> bool {
-    let mut state = device.0.addresses.0.lock();
-    state.keys.len() == state.unused_ids.len() && state.ranges.sorted().next_start_after(0).is_none()
+    let mut state = device.0.addresses.state.lock();
+    state.entries.len() == state.unused_ids.len() && state.sorted().next_start_after(0).is_none()
 }
 
 #[test]
@@ -37,13 +37,38 @@ fn a_buffer_is_found_on_its_own_device_once_any_address_in_it_has_been_asked_for
 }
 
 #[test]
-fn a_block_that_is_only_looked_up_by_its_start_stays_out_of_the_tree() {
+fn a_block_that_is_looked_up_by_an_address_just_asked_for_stays_out_of_the_tree() {
     let device = simulator().device(0).unwrap();
     let buffer = device.default_stream().alloc::<u8>(1000).unwrap();
-    let found = device.0.addresses.find(buffer.address().unwrap()).unwrap();
-    assert_eq!((found.offset, found.bytes_to_end), (0, 1000));
-    assert!(device.0.addresses.0.lock().ranges.tree.next_start_after(0).is_none());
-    drop((found, buffer));
+    for start in [0, 10] {
+        let found = device.0.addresses.find(buffer.slice(start..).unwrap().address().unwrap()).unwrap();
+        assert_eq!((found.offset, found.bytes_to_end), (start as u64, 1000 - start));
+    }
+    assert!(device.0.addresses.state.lock().tree.next_start_after(0).is_none());
+    drop(buffer);
+    assert!(is_empty(&device));
+}
+
+#[test]
+fn each_of_more_buffers_than_there_are_hints_is_found_while_others_come_and_go() {
+    let device = simulator().device(0).unwrap();
+    let exposed = || {
+        let buffer = device.default_stream().alloc::<u8>(512).unwrap();
+        (buffer.address().unwrap(), buffer)
+    };
+    let count = 3 << HINT_BITS;
+    let mut buffers: Vec<_> = (0..count).map(|_| exposed()).collect();
+    for round in 2..5 {
+        for (address, buffer) in &buffers {
+            assert_eq!(offset_in(&device, *address, &buffer.memory), Some(0));
+        }
+        for index in (0..count).step_by(round) {
+            let (old_address, _) = std::mem::replace(&mut buffers[index], exposed());
+            assert!(index % 5 != 0 || device.0.addresses.find(old_address).is_none());
+        }
+        assert!(device.0.addresses.state.lock().unsorted.len() <= count + 1);
+    }
+    drop(buffers);
     assert!(is_empty(&device));
 }
 
@@ -97,7 +122,7 @@ fn each_variable_of_a_module_is_entered_once() {
         assert_eq!(Buffer::<u8>::new(module.clone(), address, 8).address().unwrap(), address);
     }
     assert_eq!([1007, 1008, 2000].map(|at| offset_in(&device, at, &module)), [Some(1007), None, Some(2000)]);
-    assert_eq!(device.0.addresses.0.lock().keys.iter().flatten().count(), 2);
+    assert_eq!(device.0.addresses.state.lock().entries.iter().flat_map(|entry| &entry.keys).count(), 2);
     drop(module);
     assert!(is_empty(&device));
 }
