@@ -4,6 +4,7 @@ use std::fmt;
 
 use twinlane_compile::{ParameterKind as Declaration, Scalar, Type};
 
+use super::raw::RawKind;
 use crate::command::{Argument, Passing};
 
 /// The alignment, and so the least size, of anything that holds an address.
@@ -38,6 +39,7 @@ pub struct Parameter {
     verdicts: [[Verdict; SCALARS.len() + 1]; PASSINGS.len()],
     /// The bits that must be zero in the address of memory that is passed.
     pub(super) alignment_mask: u64,
+    pub(super) raw_kind: RawKind,
 }
 
 /// Whether a parameter accepts an argument.
@@ -70,10 +72,16 @@ impl Parameter {
             Declaration::Pointer { align, .. } => align.max(1),
             _ => 1,
         };
-        Self { declared, verdicts, alignment_mask: u64::from(alignment - 1) }
+        Self {
+            raw_kind: RawKind::of(&declared),
+            declared,
+            verdicts,
+            alignment_mask: u64::from(alignment - 1),
+        }
     }
 
     /// How the kernel takes the parameter.
+    #[inline]
     pub fn kind(&self) -> ParameterKind {
         match self.declared.kind {
             Declaration::Value(_) => ParameterKind::Value,
@@ -84,6 +92,7 @@ impl Parameter {
     }
 
     /// The parameter's size in bytes. A pointer has 8.
+    #[inline]
     pub fn size(&self) -> usize {
         self.declared.size as usize
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use twinlane_backend::{Error, Result, bail, error};
 use twinlane_compile::{ParameterKind as Declaration, Scalar, Type};
 
-use super::{Args, Declared, Grid, Kernel, Parameter};
+use super::{Args, Declared, Grid, Kernel};
 use crate::buffer::{AnyView, Element};
 use crate::command::Passing;
 use crate::device::Device;
@@ -23,8 +23,55 @@ const MIN_ADDRESS: u64 = 1 << 32;
 pub enum RawArgument<'a> {
     /// The value's bytes. Those beyond the parameter's size are ignored, as a driver ignores them.
     Bytes(&'a [u8]),
+    /// Like `Bytes`, for a value of 8 bytes.
+    Word(u64),
     /// The address of this memory, which then needs no look-up.
     Memory(AnyView<'a>),
+}
+
+impl RawArgument<'_> {
+    /// Empty for memory.
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Word(word) => bytemuck::bytes_of(word),
+            Self::Memory(_) => &[],
+        }
+    }
+}
+
+/// What the bytes of a raw argument are to a parameter. It is worked out once, when the kernel is looked up.
+#[derive(Clone, Copy)]
+pub(super) enum RawKind {
+    /// The address of memory with such elements, or null.
+    Pointer(Element, Access),
+    /// A device function's address, which is in no buffer.
+    Function,
+    Value {
+        scalar: Option<Scalar>,
+        may_hold_addresses: bool,
+    },
+}
+
+impl RawKind {
+    const UNKNOWN: Self = Self::Value { scalar: None, may_hold_addresses: true };
+
+    pub fn of(parameter: &twinlane_compile::Parameter) -> Self {
+        match parameter.kind {
+            // Only the spelling tells a function's type from `void*`.
+            Declaration::Pointer { .. } if parameter.spelling.ends_with(')') => Self::Function,
+            Declaration::Pointer { to, constant, .. } => {
+                Self::Pointer(element_of(to), Access::of_argument(!constant))
+            }
+            Declaration::Value(Type::Scalar(scalar)) => Self::Value {
+                scalar: Some(scalar),
+                may_hold_addresses: matches!(scalar, Scalar::U64 | Scalar::I64),
+            },
+            Declaration::Value(Type::Struct { align: 8.., .. }) | Declaration::Unknown => Self::UNKNOWN,
+            Declaration::Value(_) => Self::Value { scalar: None, may_hold_addresses: false },
+        }
+    }
 }
 
 impl Stream {
@@ -111,64 +158,58 @@ pub unsafe fn launch_raw_arguments(
     device.driver().check_alive()?;
     let parameters = kernel.parameters();
     let arguments = &arguments[..parameters.map_or(usize::MAX, <[_]>::len).min(arguments.len())];
-    let parameter_at = |index: usize| parameters.map(|parameters| &parameters[index]);
+    let kind_and_size = |index: usize, argument: &RawArgument<'_>| match parameters {
+        Some(parameters) => (parameters[index].raw_kind, parameters[index].size()),
+        None => (RawKind::UNKNOWN, argument.bytes().len()),
+    };
 
     // The operands borrow what is found, so all of it is found first.
     let mut pointed_at = SmallVec::<[ResourceOffset; 16]>::new();
     let mut in_values = SmallVec::<[ResourceOffset; 4]>::new();
     for (index, argument) in arguments.iter().enumerate() {
-        let RawArgument::Bytes(bytes) = argument else { continue };
-        let parameter = parameter_at(index);
-        let value = value_for(parameter, bytes).ok_or_else(|| too_short(kernel, index, bytes.len()))?;
+        if matches!(argument, RawArgument::Memory(_)) {
+            continue;
+        }
+        let (kind, size) = kind_and_size(index, argument);
+        let bytes = argument.bytes();
+        let value = bytes.get(..size).ok_or_else(|| too_short(kernel, index, bytes.len()))?;
         let mut words = value.chunks_exact(POINTER_BYTES).map(bytemuck::pod_read_unaligned::<u64>);
-        match declaration_of(parameter) {
-            Declaration::Pointer { .. } => {
-                if let Some(address @ 1..) = words.next()
-                    && !parameter.is_some_and(points_at_function)
-                {
+        match kind {
+            RawKind::Pointer(..) => {
+                if let Some(address @ 1..) = words.next() {
                     let found = find_pointer(device, reached, address);
                     pointed_at.push(found.ok_or_else(|| no_buffer(kernel, index, address))?);
                 }
             }
-            Declaration::Value(Type::Struct { align: 8.., .. } | Type::Scalar(Scalar::U64 | Scalar::I64))
-            | Declaration::Unknown => {
+            RawKind::Value { may_hold_addresses: true, .. } => {
                 for word in words.filter(|&word| word >= MIN_ADDRESS) {
                     in_values.extend(device.find_for_kernel(word));
                 }
             }
-            Declaration::Value(_) => {}
+            RawKind::Value { .. } | RawKind::Function => {}
         }
     }
 
     let mut args = Args::new();
     let mut pointed_at = pointed_at.iter();
     for (index, argument) in arguments.iter().enumerate() {
-        let parameter = parameter_at(index);
-        let declaration = declaration_of(parameter);
-        let value = match argument {
-            RawArgument::Bytes(bytes) => value_for(parameter, bytes).unwrap_or_default(),
-            &RawArgument::Memory(AnyView { region, element, access }) => {
-                let element =
-                    if let Declaration::Pointer { to, .. } = declaration { element_of(to) } else { element };
-                args.push(AnyView { region, element, access });
-                continue;
+        let (kind, size) = kind_and_size(index, argument);
+        if let &RawArgument::Memory(AnyView { region, element, access }) = argument {
+            let element = if let RawKind::Pointer(wanted, _) = kind { wanted } else { element };
+            args.push(AnyView { region, element, access });
+            continue;
+        }
+        let value = &argument.bytes()[..size];
+        match kind {
+            RawKind::Pointer(..) | RawKind::Function if value == [0; POINTER_BYTES] => {
+                args.push(None::<AnyView<'_>>);
             }
-        };
-        match declaration {
-            Declaration::Pointer { .. } if value == [0; POINTER_BYTES] => _ = args.push(None::<AnyView<'_>>),
-            Declaration::Pointer { .. } if parameter.is_some_and(points_at_function) => {
-                args.push(Declared::new(bytemuck::pod_read_unaligned::<u64>(value)));
-            }
-            Declaration::Pointer { to, constant, .. } => {
+            RawKind::Pointer(element, access) => {
                 let region = pointed_at.next().expect("each pointer was found above").region();
-                args.push(AnyView {
-                    region,
-                    element: element_of(to),
-                    access: Access::of_argument(!constant),
-                });
+                args.push(AnyView { region, element, access });
             }
-            Declaration::Value(Type::Scalar(scalar)) => args.push_raw(Some(scalar), value),
-            Declaration::Value(_) | Declaration::Unknown => args.push_raw(None, value),
+            RawKind::Function => _ = args.push(Declared::new(bytemuck::pod_read_unaligned::<u64>(value))),
+            RawKind::Value { scalar, .. } => args.push_raw(scalar, value),
         }
     }
     for found in &in_values {
@@ -182,24 +223,16 @@ pub unsafe fn launch_raw_arguments(
     unsafe { stream.launch_gathered(kernel, &grid, &args, is_barrier) }
 }
 
-#[inline]
-fn declaration_of(parameter: Option<&Parameter>) -> Declaration {
-    parameter.map_or(Declaration::Unknown, |parameter| parameter.declared.kind)
-}
-
-/// The bytes that the kernel gets. `None` if there are too few.
-#[inline]
-fn value_for<'a>(parameter: Option<&Parameter>, bytes: &'a [u8]) -> Option<&'a [u8]> {
-    bytes.get(..parameter.map_or(bytes.len(), Parameter::size))
-}
-
 impl<'a> Args<'a> {
+    #[inline(always)]
     fn push_raw(&mut self, scalar: Option<Scalar>, bytes: &[u8]) {
-        self.push_bytes(
-            Passing::Bytes,
-            Element { scalar, size: bytes.len() as u32, name: || "bytes" },
-            bytes,
-        );
+        let element = Element { scalar, size: bytes.len() as u32, name: || "bytes" };
+        // A copy of a known size is one move, and any other is a call.
+        match bytes.len() {
+            4 => self.push_bytes(Passing::Bytes, element, &bytes[..4]),
+            8 => self.push_bytes(Passing::Bytes, element, &bytes[..8]),
+            _ => self.push_bytes(Passing::Bytes, element, bytes),
+        }
     }
 
     /// Adds an operand that is no argument, unless an earlier operand covers it.
@@ -217,11 +250,7 @@ impl<'a> Args<'a> {
     }
 }
 
-/// A device function's address is in no buffer. Only the spelling tells its type from `void*`.
-fn points_at_function(parameter: &Parameter) -> bool {
-    parameter.declared.spelling.ends_with(')')
-}
-
+#[inline]
 fn find_pointer(device: &Device, reached: &[AnyView<'_>], address: u64) -> Option<ResourceOffset> {
     let in_view = |view: &AnyView<'_>| {
         let start = address.checked_sub(view.region.start())?;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use twinlane::compat::{RawArgument, launch_raw_arguments};
-use twinlane::{AnyView, Foreign, Grid, ParameterKind};
+use twinlane::{AnyView, Foreign, Grid, Parameter, ParameterKind};
 
 use super::memory::{Memory, Place};
 use super::repr::bytes_of;
@@ -60,20 +60,6 @@ pub struct LaunchArgs<'a> {
 enum Argument<'a> {
     Value(&'a [u8]),
     Memory { place: Place<'a>, is_mut: bool },
-}
-
-/// How an argument reaches the kernel.
-enum Passed<'a> {
-    Value(&'a [u8]),
-    /// Memory for a parameter that is no pointer, such as a `uintptr_t`.
-    Address([u8; 8]),
-    Read(Place<'a>),
-    Written(Place<'a>),
-    /// A [small upload](super::small_upload), at this index of the stream's cache.
-    Cached {
-        index: usize,
-        offset: usize,
-    },
 }
 
 /// Adds a kernel's next argument.
@@ -176,54 +162,41 @@ impl<'a> LaunchArgs<'a> {
         let kernel = &self.function.kernel;
         let parameters = kernel.parameters().unwrap_or_default();
 
-        let mut cache = None;
-        let mut passed = SmallVec::<[Passed<'_>; USUAL_ARGUMENTS]>::new();
+        let mut uploads = None;
+        let mut arguments = SmallVec::<[RawArgument<'_>; USUAL_ARGUMENTS]>::new();
         for (index, argument) in self.arguments.iter().enumerate() {
-            let kind = parameters.get(index).map_or(ParameterKind::Unknown, |parameter| parameter.kind());
-            passed.push(match (*argument, kind) {
-                (Argument::Value(bytes), _) => Passed::Value(bytes),
-                (Argument::Memory { place, .. }, ParameterKind::Value) => {
-                    Passed::Address(place.address(self.stream).to_ne_bytes())
+            let (place, is_mut) = match *argument {
+                Argument::Value(bytes) => {
+                    arguments.push(RawArgument::Bytes(bytes));
+                    continue;
                 }
-                (Argument::Memory { place, is_mut: false }, ParameterKind::ConstPointer) => {
-                    match place.memory {
-                        // A replay must see what is later written to the slice.
-                        Memory::Small(upload) if !stream.is_capturing() => match upload.on_host() {
-                            Some(bytes) => {
-                                let is_first = cache.is_none();
-                                let cache = cache.get_or_insert_with(|| queue.uploads.lock());
-                                if is_first {
-                                    cache.reserve(&stream, self.arguments.len())?;
-                                }
-                                Passed::Cached {
-                                    index: cache.find_or_upload(&stream, bytes)?,
-                                    offset: place.offset,
-                                }
-                            }
-                            None => Passed::Read(place),
-                        },
-                        _ => Passed::Read(place),
+                Argument::Memory { place, is_mut } => (place, is_mut),
+            };
+            let view = match parameters.get(index).map(Parameter::kind) {
+                // The parameter is a number such as a `uintptr_t`.
+                Some(ParameterKind::Value) => {
+                    arguments.push(RawArgument::Word(place.address(self.stream)));
+                    continue;
+                }
+                Some(ParameterKind::ConstPointer) if !is_mut => {
+                    // A replay must see what is later written to the slice, so a capture does not use the cache.
+                    if let Memory::Small(upload) = place.memory
+                        && !stream.is_capturing()
+                        && let Some(bytes) = upload.on_host()
+                    {
+                        let uploads = match &mut uploads {
+                            Some(uploads) => uploads,
+                            None => uploads.insert(queue.uploads.lock(&stream, self.arguments.len())?),
+                        };
+                        uploads.find_or_upload(&stream, bytes)?.slice(place.offset..).coded()?.into()
+                    } else {
+                        place.rest(self.stream)?.into()
                     }
                 }
-                (Argument::Memory { place, .. }, _) => Passed::Written(place),
-            });
-        }
-
-        let mut arguments = SmallVec::<[RawArgument<'_>; USUAL_ARGUMENTS]>::new();
-        for passed in &passed {
-            arguments.push(match passed {
-                Passed::Value(bytes) => RawArgument::Bytes(bytes),
-                Passed::Address(bytes) => RawArgument::Bytes(bytes),
-                Passed::Read(place) => RawArgument::Memory(place.rest(self.stream)?.into()),
-                Passed::Written(place) => {
-                    // SAFETY: as under CUDA, the program answers for the races between its threads.
-                    RawArgument::Memory(AnyView::from(unsafe { place.rest(self.stream)?.assume_mut() }))
-                }
-                Passed::Cached { index, offset } => {
-                    let cache = cache.as_ref().expect("the cache gave the index");
-                    RawArgument::Memory(cache.view(*index).slice(*offset..).coded()?.into())
-                }
-            });
+                // SAFETY: as under CUDA, the program answers for the races between its threads.
+                _ => AnyView::from(unsafe { place.rest(self.stream)?.assume_mut() }),
+            };
+            arguments.push(RawArgument::Memory(view));
         }
         let is_barrier = self.stream.ctx.open.has_address_tables.load(Relaxed);
         // SAFETY: the caller's.

@@ -22,7 +22,7 @@ pub(super) struct Queue {
     pub stream: Stream,
     /// What launchers know the queue by.
     pub handle: StreamHandle,
-    pub uploads: Mutex<UploadCache>,
+    pub uploads: UploadCache,
     /// Whether `capture` is set.
     is_capturing: AtomicBool,
     capture: Mutex<Option<Arc<Capture>>>,
@@ -35,7 +35,7 @@ impl Queue {
         Ok(Arc::new(Self {
             handle: StreamHandle::new(&stream),
             stream,
-            uploads: Mutex::default(),
+            uploads: UploadCache::default(),
             is_capturing: AtomicBool::new(false),
             capture: Mutex::new(None),
         }))

@@ -5,6 +5,7 @@
 
 use std::sync::OnceLock;
 
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use twinlane::{Buffer, Stream, View};
@@ -48,42 +49,55 @@ impl SmallUpload {
     }
 }
 
-/// The values that one stream's launches have read. Keep the cache locked until the launch is queued.
+/// The values that one stream's launches have read.
 #[derive(Default)]
 pub(super) struct UploadCache {
     /// Allocated all at once, so that the cache does not change which blocks the program's later allocations get.
-    buffers: Vec<Buffer<u8>>,
-    indices: FxHashMap<Bytes, usize>,
+    buffers: OnceLock<Vec<Buffer<u8>>>,
+    /// The index of each value's buffer.
+    indices: Mutex<FxHashMap<Bytes, usize>>,
+}
+
+/// A cache that has room for the values of one launch. Keep it until the launch is queued.
+pub(super) struct LockedUploads<'a> {
+    buffers: &'a [Buffer<u8>],
+    indices: MutexGuard<'a, FxHashMap<Bytes, usize>>,
 }
 
 impl UploadCache {
-    /// Makes room for the values of one launch, which has fewer arguments than the cache has buffers.
-    pub fn reserve(&mut self, stream: &Stream, values: usize) -> Result {
-        while self.buffers.len() < CAPACITY {
-            self.buffers.push(stream.alloc(MAX_BYTES).coded()?);
-        }
-        if self.indices.len() + values > CAPACITY {
-            self.indices.clear();
-        }
-        Ok(())
-    }
-
-    /// The index of a buffer that starts with `bytes`. Twinlane orders a new value after the reads of the old.
+    /// `values` is at least the number that the launch reads, and less than the cache's capacity.
     #[inline]
-    pub fn find_or_upload(&mut self, stream: &Stream, bytes: &[u8]) -> Result<usize> {
+    pub fn lock(&self, stream: &Stream, values: usize) -> Result<LockedUploads<'_>> {
+        let mut indices = self.indices.lock();
+        let buffers = match self.buffers.get() {
+            Some(buffers) => buffers,
+            None => {
+                let buffers =
+                    (0..CAPACITY).map(|_| stream.alloc(MAX_BYTES).coded()).collect::<Result<_>>()?;
+                self.buffers.get_or_init(|| buffers)
+            }
+        };
+        if indices.len() + values > CAPACITY {
+            indices.clear();
+        }
+        Ok(LockedUploads { buffers, indices })
+    }
+}
+
+impl<'a> LockedUploads<'a> {
+    /// A buffer that starts with `bytes`. Twinlane orders a new value after the reads of the old.
+    #[inline]
+    pub fn find_or_upload(&mut self, stream: &Stream, bytes: &[u8]) -> Result<View<'a, u8>> {
         if let Some(&index) = self.indices.get(bytes) {
-            return Ok(index);
+            return Ok(self.buffers[index].view());
         }
         let index = self.indices.len();
+        let view = self.buffers[index].view();
         let mut padded = [0; MAX_BYTES];
         padded[..bytes.len()].copy_from_slice(bytes);
-        stream.write(&mut self.buffers[index], &padded).coded()?;
+        // SAFETY: the buffers are used only under the lock.
+        stream.write(&mut unsafe { view.assume_mut() }, &padded).coded()?;
         self.indices.insert(Bytes::from_slice(bytes), index);
-        Ok(index)
-    }
-
-    #[inline]
-    pub fn view(&self, index: usize) -> View<'_, u8> {
-        self.buffers[index].view()
+        Ok(view)
     }
 }
