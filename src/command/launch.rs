@@ -20,7 +20,7 @@ pub(crate) struct KernelLaunch<'a> {
     pub overlaps: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct LaunchShape {
     pub grid: [u32; 3],
     pub block: [u32; 3],

@@ -11,13 +11,33 @@ use crate::track::RangeAccess;
 
 const WORD_BYTES: usize = size_of::<u64>();
 
-#[derive(Clone)]
+#[derive(Clone, Copy, Default)]
 struct StoredLaunch {
     shape: LaunchShape,
     /// Indices into the list's arrays of the same names.
-    sizes: Range<usize>,
-    words: Range<usize>,
-    extents: Range<usize>,
+    sizes: Indices,
+    words: Indices,
+    extents: Indices,
+}
+
+/// A range that takes 8 bytes.
+#[derive(Clone, Copy, Default)]
+struct Indices {
+    start: u32,
+    end: u32,
+}
+
+impl Indices {
+    #[inline(always)]
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// The indices that follow these, in an array of `len` entries.
+    #[inline(always)]
+    fn next(self, len: usize) -> Self {
+        Self { start: self.end, end: len.try_into().expect("a list has fewer than 2^32 arguments") }
+    }
 }
 
 /// The parameters of some launches, in a few flat arrays. The list keeps no memory or module alive.
@@ -48,6 +68,16 @@ impl LaunchList {
         self.sizes.clear();
         self.words.clear();
         self.extents.clear();
+    }
+
+    /// Call before a list that another core has read is cleared and filled again.
+    ///
+    /// The first write to each cache line waits for that core. In one pass those waits overlap, and in each push they would not.
+    pub fn overwrite(&mut self) {
+        self.launches.fill(StoredLaunch::default());
+        self.sizes.fill(0);
+        self.words.fill(0);
+        self.extents.fill(Extent { address: 0, bytes: 0, write: false });
     }
 
     /// Makes the list equal to `other`, in the memory that the list already has.
@@ -89,12 +119,12 @@ impl LaunchList {
     #[inline]
     fn end_launch(&mut self, shape: LaunchShape, memory: &[RangeAccess<'_>]) {
         push_extents(memory, |extent| self.extents.push(extent));
-        let previous = self.launches.last();
+        let previous = self.launches.last().copied().unwrap_or_default();
         self.launches.push(StoredLaunch {
             shape,
-            sizes: previous.map_or(0, |previous| previous.sizes.end)..self.sizes.len(),
-            words: previous.map_or(0, |previous| previous.words.end)..self.words.len(),
-            extents: previous.map_or(0, |previous| previous.extents.end)..self.extents.len(),
+            sizes: previous.sizes.next(self.sizes.len()),
+            words: previous.words.next(self.words.len()),
+            extents: previous.extents.next(self.extents.len()),
         });
     }
 
@@ -105,12 +135,12 @@ impl LaunchList {
     /// The memory that one launch reads and writes.
     #[inline]
     pub fn extents(&self, index: usize) -> &[Extent] {
-        &self.extents[self.launches[index].extents.clone()]
+        &self.extents[self.launches[index].extents.range()]
     }
 
     #[inline]
     fn words(&self, index: usize) -> &[u64] {
-        &self.words[self.launches[index].words.clone()]
+        &self.words[self.launches[index].words.range()]
     }
 
     /// Whether the launches at `index` of both lists have the same shape and the same values of their arguments.
@@ -123,7 +153,7 @@ impl LaunchList {
     #[inline]
     pub fn push_values(&self, index: usize, values: &mut impl Extend<*const c_void>) {
         let mut words = self.words(index);
-        values.extend(self.sizes[self.launches[index].sizes.clone()].iter().map(|&size| {
+        values.extend(self.sizes[self.launches[index].sizes.range()].iter().map(|&size| {
             let value = words.as_ptr().cast();
             words = &words[words_of(size as usize)..];
             value
@@ -140,7 +170,7 @@ impl LaunchList {
             block: shape.block,
             shared_memory: shape.shared_memory,
             values,
-            sizes: &self.sizes[sizes.clone()],
+            sizes: &self.sizes[sizes.range()],
             accesses: self.extents(index),
             overlap: false,
         }

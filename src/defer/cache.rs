@@ -31,6 +31,8 @@ struct CacheEntry {
     last_use: u64,
 }
 
+/// The flusher writes the cache. The alignment keeps it out of the cache lines that each submission reads.
+#[repr(align(128))]
 pub(super) struct GraphCache {
     /// A key has several graphs only if several queues have run its segments at once.
     entries: FxHashMap<u64, SmallVec<[CacheEntry; 1]>>,

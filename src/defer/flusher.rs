@@ -22,6 +22,7 @@ const MAX_TICKS_UNISSUED: u32 = 4;
 const MAX_QUIET_TICKS: u32 = 100;
 /// After a segment, the thread polls for the next one this long. Waking a thread can take longer than filling a segment.
 const POLLING_TIME: Duration = Duration::from_micros(400);
+const SPINS_PER_YIELD: usize = 256;
 
 thread_local!(static IS_FLUSHER: Cell<bool> = const { Cell::new(false) });
 
@@ -29,7 +30,9 @@ pub(super) fn is_this_thread() -> bool {
     IS_FLUSHER.get()
 }
 
+/// The alignment keeps what the thread writes out of the cache lines that each submission reads.
 #[derive(Default)]
+#[repr(align(128))]
 pub(crate) struct Flusher {
     state: Mutex<FlusherState>,
     /// Whether the thread is running, on a machine that has a second core for it.
@@ -85,6 +88,18 @@ impl Flusher {
         }
     }
 
+    /// Spins for a few microseconds, or until a segment comes. Unlike a loop of system calls, spinning leaves a core to its
+    /// other hardware thread, which may be the program's.
+    fn poll_briefly(&self) {
+        for _ in 0..SPINS_PER_YIELD {
+            if self.has_segment.load(Relaxed) {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+        thread::yield_now();
+    }
+
     /// Tells the thread that a segment has been handed over.
     pub(super) fn notify(&self) {
         self.has_segment.store(true, Release);
@@ -136,7 +151,7 @@ impl Deferral {
 
             let next_tick = Instant::now() + TICK;
             while let Some(remaining) = next_tick.checked_duration_since(Instant::now()) {
-                if self.flusher.has_segment.swap(false, Acquire) {
+                if self.flusher.has_segment.load(Relaxed) && self.flusher.has_segment.swap(false, Acquire) {
                     let Ok(_exit_guard) = exit::delay_exit() else { return };
                     for entry in &watched {
                         if self.issue_handed_over(queues.get(entry.issued.queue())) {
@@ -144,7 +159,7 @@ impl Deferral {
                         }
                     }
                 } else if Instant::now() < polls_until {
-                    thread::yield_now();
+                    self.flusher.poll_briefly();
                 } else {
                     thread::park_timeout(remaining);
                 }

@@ -46,7 +46,9 @@ impl Deferral {
             Some(Ok(())) => {
                 queue.count_as_issued(last);
                 // The queue may stay idle for long, and must not keep another library's memory meanwhile.
-                handover.segment.outputs.retain(|output| !output.is_import());
+                if handover.segment.has_imports {
+                    handover.segment.outputs.clear();
+                }
                 HandoverState::Issued
             }
             Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => HandoverState::Failed(error),

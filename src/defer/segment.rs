@@ -58,7 +58,7 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub fn is_import(&self) -> bool {
+    fn is_import(&self) -> bool {
         self.import.is_some()
     }
 
@@ -83,6 +83,8 @@ pub(super) struct CommandSegment {
     /// The launches that stand in for copies, fills and uploads.
     pub transfers: LaunchSet,
     pub outputs: Vec<Output>,
+    /// Whether one of the outputs is an import.
+    pub has_imports: bool,
     pub poisons: Vec<Poison>,
 }
 
@@ -111,6 +113,7 @@ impl CommandSegment {
         for (operand, RangeAccess { range, access, .. }) in memory.iter().zip(accesses) {
             if access.writes() && !range.is_empty() {
                 let resource = operand.region.memory;
+                self.has_imports |= resource.is_imported();
                 self.outputs.push(Output {
                     launch,
                     resource: Arc::downgrade(resource),
@@ -143,6 +146,7 @@ impl CommandSegment {
         self.types.clear();
         self.transfers = 0;
         self.outputs.clear();
+        self.has_imports = false;
         self.poisons.clear();
     }
 }
