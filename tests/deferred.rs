@@ -148,6 +148,22 @@ fn a_warm_deferred_launch_makes_no_event_call_and_no_heap_allocation() {
 }
 
 #[test]
+fn deferred_writes_to_parts_of_a_new_buffer_take_no_more_bookkeeping_and_still_order_other_streams() {
+    let rig = Rig::new();
+    let stream = deferring(&rig);
+    let [other] = rig.streams();
+    let allocations = [0, 0, 0, N / 2].map(|start| {
+        let mut x = stream.zeros::<u32>(N).unwrap();
+        let allocations =
+            heap::allocations_in(|| stream.fill(&mut x.slice_mut(start..).unwrap(), 7).unwrap());
+        assert_eq!(other.download(&x).unwrap(), [vec![0; start], vec![7; N - start]].concat());
+        stream.synchronize().unwrap();
+        allocations
+    });
+    assert_eq!(allocations[2..], [0, 0]);
+}
+
+#[test]
 fn only_our_own_streams_defer_and_a_new_lease_starts_from_the_default() {
     let rig = Rig::new();
     let gpu = rig.gpu();

@@ -56,6 +56,12 @@ impl<'a> Submission<'a> {
         self.state.backlog.get_or_insert_with(|| Backlog::new(deferral))
     }
 
+    /// Whether this submission is deferred, and `earlier` is one of the same queue that has not been issued either.
+    #[inline]
+    pub fn is_deferred_with(&self, earlier: SubmissionId) -> bool {
+        self.is_deferred && earlier.has_queue_of(self.id) && !self.queue.is_issued(earlier)
+    }
+
     /// Issues the deferred submissions before this one. Returns false if one of them has failed.
     pub fn flush_earlier(&mut self) -> bool {
         self.queue.flush_through(&mut self.state, self.id.seq() - 1)

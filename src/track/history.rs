@@ -113,7 +113,8 @@ impl RangeAccess<'_> {
     #[inline(always)]
     pub(super) fn track_inline(&self, token: &mut LockToken, submission: &mut Submission<'_>) -> bool {
         let state = self.history.state(token);
-        if state.inline.range != self.range || self.access.is_unordered() {
+        let fits = state.inline.range == self.range || state.inline.can_widen(&self.range, submission);
+        if !fits || self.access.is_unordered() {
             return false;
         }
         let id = submission.id;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::accesses::LastAccesses;
 use super::range_map::RangeMap;
-use crate::queue::{SubmissionId, VectorClock};
+use crate::queue::{Submission, SubmissionId, VectorClock};
 
 /// No submission has this id.
 const NONE: SubmissionId = SubmissionId::new(0, 0);
@@ -45,6 +45,18 @@ impl InlineHistory {
     #[inline(always)]
     pub fn is_used(&self) -> bool {
         self.range.end != 0
+    }
+
+    /// Whether an access to a part of the range can count as one to all of it, and no later wait is longer for that.
+    ///
+    /// That is so while the last write waits in the backlog that `submission` joins. Any event that is recorded for the write
+    /// then follows `submission` too.
+    #[inline]
+    pub fn can_widen(&self, part: &Range<u64>, submission: &Submission<'_>) -> bool {
+        self.range.start <= part.start
+            && part.start < part.end
+            && part.end <= self.range.end
+            && submission.is_deferred_with(self.write)
     }
 
     /// The same accesses, as the full form keeps them.
