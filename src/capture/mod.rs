@@ -39,7 +39,7 @@ pub(crate) use self::builder::BranchId;
 pub(crate) use self::communicators::Communicators;
 pub(crate) use self::dag::NodeList;
 pub(crate) use self::guard::{CaptureGuard, Captured, capture_in, capture_update};
-pub(crate) use self::overlap::{OverlapPlanner, is_overlappable};
+pub(crate) use self::overlap::is_overlappable;
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::recording::{GraphContents, Recording, Template};
 pub(crate) use self::stored::StoredCommands;

@@ -4,14 +4,12 @@
 //! complete, [`sections`] takes that back where a waiting kernel could starve another branch.
 
 mod demand;
-mod planner;
 mod sections;
 
 use twinlane_backend::KernelStart;
 
 pub(super) use self::demand::Demand;
 use self::demand::LaunchBlocks;
-pub(crate) use self::planner::OverlapPlanner;
 use super::dag::{Dag, NodeId};
 use crate::command::{Function, LaunchShape};
 use crate::device::Device;

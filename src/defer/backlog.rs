@@ -62,6 +62,9 @@ impl Backlog {
             Deferrable::Poison => return self.push_poison(&accesses[0]),
         };
         self.is_complete = self.boundaries.add(node_type.bits());
+        if self.is_complete {
+            device.0.memory.delay_reuse();
+        }
     }
 
     #[cold]
@@ -94,7 +97,8 @@ impl Backlog {
         handover.state = HandoverState::Waiting { last };
         drop(handover);
         self.deferral.flusher.notify();
-        self.begin_segment(self.boundaries.next());
+        self.segment.launches.overwrite();
+        self.begin_segment(BoundaryFinder::after_complete());
         true
     }
 
@@ -120,7 +124,11 @@ impl Backlog {
         }
         handover.segment.clear();
         drop(handover);
-        self.begin_segment(if self.is_complete { self.boundaries.next() } else { BoundaryFinder::default() });
+        self.begin_segment(if self.is_complete {
+            BoundaryFinder::after_complete()
+        } else {
+            BoundaryFinder::default()
+        });
         has_succeeded
     }
 

@@ -4,12 +4,13 @@
 //! before it, and its segments find their graphs again. Each launch has a hash of the last few kernels. A segment ends at
 //! the first launch past [`MIN_LEN`] whose hash is at most the least hash of the segment's first `MIN_LEN` launches.
 //!
-//! After a wait the device is idle until the first segment is issued. So the segments after a flush start shorter.
+//! After a wait the device is idle until the first segment is issued. So the first segment after a flush is shorter.
 
 /// A graph's launch costs the host and the device about as much as two kernels.
-const MIN_LEN: usize = 48;
-/// The length of the first segment after a flush. It doubles with each segment, until it reaches [`MIN_LEN`].
-const FIRST_MIN_LEN: usize = 12;
+/// A longer segment costs less of that, but the device is further behind the host when a wait comes.
+const MIN_LEN: usize = 24;
+/// The length of the first segment after a flush.
+const FIRST_LEN: usize = 12;
 /// The device does not start a segment before the host has queued all of it.
 pub(super) const MAX_LEN: usize = u128::BITS as usize;
 /// How many launches a hash covers.
@@ -27,7 +28,7 @@ pub(super) struct BoundaryFinder {
 /// For the first segment after a flush.
 impl Default for BoundaryFinder {
     fn default() -> Self {
-        Self::new(FIRST_MIN_LEN)
+        Self::new(FIRST_LEN)
     }
 }
 
@@ -36,9 +37,9 @@ impl BoundaryFinder {
         Self { hash: 0, least_hash: u64::MAX, len: 0, min_len }
     }
 
-    /// For the segment after this one, which is complete.
-    pub fn next(&self) -> Self {
-        Self::new(MIN_LEN.min(2 * self.min_len))
+    /// For the segment after a complete one.
+    pub fn after_complete() -> Self {
+        Self::new(MIN_LEN)
     }
 
     /// Counts the next launch of the segment, and returns whether the segment ends with it.
@@ -64,14 +65,14 @@ mod tests {
     use super::*;
 
     fn segments(kernels: &[u64]) -> Vec<&[u64]> {
-        let mut finder = BoundaryFinder::new(MIN_LEN);
+        let mut finder = BoundaryFinder::after_complete();
         let mut segments = Vec::new();
         let mut start = 0;
         for (index, &kernel) in kernels.iter().enumerate() {
             if finder.add(kernel) {
                 segments.push(&kernels[start..=index]);
                 start = index + 1;
-                finder = finder.next();
+                finder = BoundaryFinder::after_complete();
             }
         }
         segments

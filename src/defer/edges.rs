@@ -69,6 +69,10 @@ impl Edges {
                     ancestors |= edges.with_ancestors(1 << other);
                 }
             }
+            // On CUDA, a launch that joins branches with different roots starts about 3 us late. So a graph has one root.
+            if launch > 0 {
+                ancestors |= 1;
+            }
             match tails.iter().rposition(|&tail| contains(ancestors, tail)) {
                 Some(branch) => _ = tails.remove(branch),
                 None if tails.len() == max_branches => {

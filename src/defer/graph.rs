@@ -4,7 +4,6 @@ use twinlane_backend::{KernelNode, Launch, RawExec, RawFunction, RawGraph, RawNo
 
 use super::edges::{Edges, LaunchSet, members};
 use super::segment::{CommandSegment, NodeType};
-use crate::capture::OverlapPlanner;
 use crate::command::LaunchList;
 use crate::driver::Driver;
 use crate::queue::SubmissionId;
@@ -48,7 +47,7 @@ impl SegmentGraph {
         edges: Edges,
         launch: SubmissionId,
     ) -> Result<Option<Self>> {
-        let mut planner = OverlapPlanner::default();
+        let mut overlappable_launches: LaunchSet = 0;
         let mut lacks_overlap = 0;
         let mut functions = Vec::new();
         let mut parents = Vec::new();
@@ -66,20 +65,18 @@ impl SegmentGraph {
                 lacks_overlap |= 1 << index;
             }
             let overlappable = form.copied().flatten();
-            let own_parents: Vec<_> = members(edges.parents[index]).map(|parent| parent as u32).collect();
-            planner.add(&own_parents, function, segment.launches.shape(index), overlappable.is_some());
+            overlappable_launches |= LaunchSet::from(overlappable.is_some()) << index;
             functions.push(overlappable.unwrap_or(function.raw));
-            parents.push(own_parents);
+            parents.push(members(edges.parents[index]).map(|parent| parent as u32).collect::<Vec<_>>());
             segment.launches.push_values(index, &mut values[index]);
         }
         let mut kernels = Vec::new();
-        for (index, planned) in planner.finish(driver.properties().multiprocessors).iter().enumerate() {
-            let launch = segment.launches.raw(index, functions[index], &values[index]);
-            kernels.push(KernelNode {
-                launch: Launch { overlap: planned.overlaps, ..launch },
-                parents: &parents[index],
-                start: planned.start.filter(|_| planned.overlaps),
-            });
+        for (index, &parent_set) in edges.parents.iter().enumerate() {
+            // Unlike in a capture, a waiting kernel may keep another branch off the card. At worst the launches then run one
+            // after another, as they would without deferral.
+            let overlap = parent_set != 0 && (parent_set | 1 << index) & !overlappable_launches == 0;
+            let launch = Launch { overlap, ..segment.launches.raw(index, functions[index], &values[index]) };
+            kernels.push(KernelNode { launch, parents: &parents[index], start: None });
         }
 
         let mut nodes = Vec::new();

@@ -94,7 +94,7 @@ fn a_dropped_temporary_is_reused_while_its_work_is_still_deferred() {
     let stream = deferring(&rig);
     let mut sum = zeros(&stream);
     let mut addresses = Vec::new();
-    for value in 1..=10 {
+    for value in 1..=40 {
         let temporary = stream.upload(&[value; 8]).unwrap();
         addresses.push(temporary.address().unwrap());
         let mut next = stream.alloc(8).unwrap();
@@ -103,8 +103,9 @@ fn a_dropped_temporary_is_reused_while_its_work_is_still_deferred() {
     }
     addresses.sort_unstable();
     addresses.dedup();
-    assert!(addresses.len() <= 2, "{addresses:x?}");
-    assert_all(&stream, &sum.slice(..8).unwrap(), 55);
+    // A small block is reused once six more have been freed.
+    assert!(addresses.len() <= 8, "{addresses:x?}");
+    assert_all(&stream, &sum.slice(..8).unwrap(), 820);
 }
 
 #[test]

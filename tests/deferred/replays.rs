@@ -1,5 +1,7 @@
 //! Sequences that repeat become graphs, which are patched and keep every order that the addresses need.
 
+use std::collections::BTreeSet;
+
 use twinlane::{Buffer, Declared, Grid, Result, Stream};
 
 use super::{N, builds_when_idle, deferring, deferring_with_timer, mix, poll_until_idle, stats_of, zeros};
@@ -61,7 +63,7 @@ fn a_graph_follows_grids_that_grow_and_shrink() {
 fn addresses_that_need_a_new_edge_get_another_graph_which_suits_both() {
     let rig = Rig::new();
     let stream = deferring(&rig);
-    let [mut a, mut b] = [(); 2].map(|()| zeros(&stream));
+    let [mut root, mut a, mut b] = [(); 3].map(|()| zeros(&stream));
     let ones = stream.upload(&[1u32; N]).unwrap();
     poll_until_idle(&stream).unwrap();
     let mut host = [0; 2];
@@ -69,6 +71,7 @@ fn addresses_that_need_a_new_edge_get_another_graph_which_suits_both() {
         host[0] = mixed(host[0], 1, 5);
         host[1] = mixed(host[1], if is_dependent { host[0] } else { 1 }, 6);
         stats_of(rig.gpu(), || {
+            rig.bump(&stream, &mut root, 1).unwrap();
             mix(&rig, &stream, &mut a, &ones, 5).unwrap();
             mix(&rig, &stream, &mut b, if is_dependent { &a } else { &ones }, 6).unwrap();
             poll_until_idle(&stream).unwrap();
@@ -79,6 +82,42 @@ fn addresses_that_need_a_new_edge_get_another_graph_which_suits_both() {
     assert_eq!(built, [0, 1, 0, 1, 0, 0, 0]);
     assert_all(&stream, &a, host[0]);
     assert_all(&stream, &b, host[1]);
+}
+
+#[test]
+fn every_launch_of_a_graph_follows_the_first() {
+    let rig = Rig::new();
+    let stream = deferring(&rig);
+    let [mut a, mut b] = [(); 2].map(|()| zeros(&stream));
+    let built = [false, false, true].map(|is_dependent| {
+        let round = || {
+            rig.bump(&stream, &mut a, 1).unwrap();
+            rig.bump(&stream, if is_dependent { &mut a } else { &mut b }, 10).unwrap();
+            poll_until_idle(&stream).unwrap();
+        };
+        stats_of(rig.gpu(), round).graphs_built
+    });
+    assert_eq!(built, [0, 1, 0]);
+    assert_all(&stream, &a, 13);
+    assert_all(&stream, &b, 20);
+}
+
+#[test]
+fn once_segments_fill_a_temporary_does_not_get_the_block_of_the_one_before() {
+    let rig = Rig::new();
+    let stream = deferring(&rig);
+    let temporary = || {
+        let mut x = stream.alloc::<u32>(N).unwrap();
+        stream.fill(&mut x, 1).unwrap();
+        x.address().unwrap()
+    };
+    assert_eq!(temporary(), temporary());
+    let reserved = rig.gpu().memory_stats().reserved_bytes;
+    let addresses: Vec<_> = (0..200).map(|_| temporary()).collect();
+    let distinct = |addresses: &[u64]| addresses.iter().collect::<BTreeSet<_>>().len();
+    assert!(addresses[100..].windows(4).all(|neighbours| distinct(neighbours) == 4));
+    assert!(distinct(&addresses) < 10, "the blocks are still reused");
+    assert_eq!(rig.gpu().memory_stats().reserved_bytes, reserved);
 }
 
 const HIDDEN: &str = r#"

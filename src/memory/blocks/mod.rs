@@ -21,7 +21,9 @@ pub(super) const BLOCK_UNIT: usize = 512;
 /// Blocks up to this size have segments of their own, so that they do not keep large segments allocated.
 pub(super) const MAX_SMALL: usize = 1 << 20;
 /// How many freed blocks wait, unmerged, for a request of their exact size.
-const MAX_RECENTLY_FREED: usize = 32;
+const MAX_RECENTLY_FREED: usize = 32 + REUSE_DELAY;
+/// With [`Blocks::delays_reuse`], a small block is reused only once so many others have been freed after it.
+const REUSE_DELAY: usize = 6;
 
 pub(crate) type BlockId = u32;
 /// The line of the program that asked for memory.
@@ -113,6 +115,9 @@ pub(super) struct Blocks {
     free: FreeList,
     /// Oldest first.
     recently_freed: Vec<RecentlyFreed>,
+    /// Whether requests pass over the small blocks that were freed last. In the graph of a deferred segment, a block's new
+    /// owner must follow the old one, which would put independent launches in one chain.
+    pub delays_reuse: bool,
     /// The block that ends where the cache was last [given mapped memory](Self::add_mapped), until that is removed.
     last_mapped: Option<BlockId>,
 }
@@ -189,12 +194,24 @@ impl Blocks {
     /// Takes the block that was freed last, if [`take`](Self::take) would choose that block.
     #[inline(always)]
     pub fn take_last_freed(&mut self, size: usize, busy_on: BusyOn) -> Option<BlockId> {
+        if self.delay_for(size) > 0 {
+            return None;
+        }
         self.recently_freed.pop_if(|last| last.fits(size, busy_on)).map(|last| last.id)
+    }
+
+    /// How many of the blocks that were freed last a request passes over.
+    #[inline(always)]
+    fn delay_for(&self, size: usize) -> usize {
+        if self.delays_reuse && size <= MAX_SMALL { REUSE_DELAY } else { 0 }
     }
 
     /// Takes the best block that is idle or matches `busy_on`.
     pub fn take(&mut self, size: usize, busy_on: BusyOn) -> Option<BlockId> {
-        if let Some(index) = self.recently_freed.iter().rposition(|block| block.fits(size, busy_on)) {
+        let reusable = self.recently_freed.len().saturating_sub(self.delay_for(size));
+        if let Some(index) =
+            self.recently_freed[..reusable].iter().rposition(|block| block.fits(size, busy_on))
+        {
             return Some(self.recently_freed.remove(index).id);
         }
         let id = self.free.best_fit(size, busy_on)?;
