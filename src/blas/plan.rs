@@ -115,7 +115,9 @@ impl<'a> BlockPlan<'a> {
         let chunks = size.depth.div_ceil(chunk).next_power_of_two();
         let to_fill_card =
             LARGE_CARD * threads_per_multiprocessor(group.rows) / size.pieces(group.rows, group.columns);
-        let lanes = power_of_two_within(to_fill_card.max(chunks / 16), 4, WARP).min(chunks);
+        // With many rows, the shuffles cost more than idle multiprocessors do once a lane has under 8 chunks.
+        let wanted = if size.rows > MAX_FEW_ROWS { to_fill_card.min(chunks / 8) } else { to_fill_card };
+        let lanes = power_of_two_within(wanted.max(chunks / 16), 4, WARP).min(chunks);
         Self { lanes, columns: group.threads / lanes * group.columns, ..group }
     }
 

@@ -20,7 +20,7 @@ __device__ __forceinline__ void axpy_chunks(Sum (&sums)[ROWS][CHUNK], const Left
         for (int step = 0; step < STEPS; ++step) {
             // A step past the end loads the first row again, so that no load is behind a branch.
             const u64 k = first + step * groups < p.depth ? first + step * groups : first;
-            chunks[step] = *(const Chunk<RIGHT_FORMAT>*)(b + k * p.b.row);
+            chunks[step] = load_right<ROWS>((const Chunk<RIGHT_FORMAT>*)(b + k * p.b.row));
 #pragma unroll
             for (int i = 0; i < ROWS; ++i) factors[step][i] = Sum(a[i][k * p.a.column]);
         }

@@ -18,7 +18,7 @@ __device__ __forceinline__ void dot_chunks(Sum (&sums)[ROWS][COLUMNS], const Lef
             // A step past the end loads the first chunk again, so that no load is behind a branch.
             const unsigned chunk = first + step * lanes < chunks ? first + step * lanes : first;
 #pragma unroll
-            for (int j = 0; j < COLUMNS; ++j) b_chunks[step][j] = ((const Chunk<RIGHT_FORMAT>*)b[j])[chunk];
+            for (int j = 0; j < COLUMNS; ++j) b_chunks[step][j] = load_right<ROWS>((const Chunk<RIGHT_FORMAT>*)b[j] + chunk);
 #pragma unroll
             for (int i = 0; i < ROWS; ++i) a_chunks[step][i] = ((const Chunk<LEFT_FORMAT>*)a[i])[chunk];
         }

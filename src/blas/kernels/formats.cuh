@@ -109,3 +109,13 @@ struct alignas(CHUNK * sizeof(typename Format<FORMAT>::Type) < 16 ? CHUNK * size
         for (int i = 0; i < CHUNK; ++i) out[i] = Format<FORMAT>::unpack(words, i);
     }
 };
+
+// Loads a chunk of `b` for a block that computes ROWS rows.
+//
+// A product of one row reads each element of `b` once. `__ldcs` keeps that stream from pushing code and small buffers out of the cache.
+template <int ROWS>
+__device__ __forceinline__ Chunk<RIGHT_FORMAT> load_right(const Chunk<RIGHT_FORMAT>* chunk) {
+    if (ROWS > 1) return *chunk;
+    const uint4 words = __ldcs((const uint4*)chunk);
+    return {{words.x, words.y, words.z, words.w}};
+}
