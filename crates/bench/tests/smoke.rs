@@ -78,7 +78,7 @@ fn a_candle_row_compares_two_programs_and_fails_if_their_outputs_differ() {
     let folder = tempfile::tempdir().unwrap();
     let write_program = |name: &str, microseconds: u32, last_value: f32| {
         let figures = format!(
-            r#"{{"us": {microseconds}, "queueing_us": 1, "first_seconds": 2, "peak_bytes": 1024, "values": [1, {last_value}]}}"#
+            r#"{{"us": {microseconds}, "queueing_us": 1, "device_us": 1, "first_seconds": 2, "peak_bytes": 1024, "values": [1, {last_value}]}}"#
         );
         // Another process writes the file. A child that another test starts could otherwise hold it open for writing.
         let script = format!("#!/bin/sh\necho '{figures}'");

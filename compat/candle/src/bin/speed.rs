@@ -5,6 +5,7 @@
 
 use std::time::Instant;
 
+use candle_core::cuda_backend::cudarc::driver::sys::CUevent_flags;
 use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 use candle_transformers::models::bert;
@@ -105,6 +106,24 @@ impl Workload<'_> {
         }
         Ok(time)
     }
+
+    /// The microseconds that the device needs for a step if the host is never in its way. The step is queued while the
+    /// device multiplies two matrices of `side` rows and columns.
+    fn device_time(&mut self, side: usize, device: &Device) -> Result<f64> {
+        let stream = device.as_cuda_device()?.cuda_stream();
+        let record = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).map_err(Error::wrap);
+        let matrix = Tensor::ones((side, side), DType::F32, device)?;
+        let mut times = Vec::new();
+        for index in 0..=TIMED_ROUNDS {
+            device.synchronize()?;
+            matrix.matmul(&matrix)?;
+            let start = record()?;
+            (self.step)(index, 0)?;
+            times.push(start.elapsed_ms(&record()?).map_err(Error::wrap)?);
+        }
+        times[1..].sort_by(f32::total_cmp);
+        Ok(f64::from(times[1 + TIMED_ROUNDS / 2]) * 1e3)
+    }
 }
 
 #[cfg(not(feature = "stock"))]
@@ -152,6 +171,7 @@ fn main() -> Result<()> {
     let figures = json!({
         "us": median.total * 1e6,
         "queueing_us": median.queueing * 1e6,
+        "device_us": workload.device_time(if is_quick { 8 } else { 8192 }, &device)?,
         "first_seconds": first_seconds,
         "peak_bytes": free_at_start - least_free,
         "statistics": statistics(),

@@ -27,6 +27,7 @@ const MAX_DIFFERENCE: f64 = 0.15;
 struct Measured {
     microseconds: f64,
     queueing_microseconds: f64,
+    device_microseconds: f64,
     first_seconds: f64,
     peak_kib: f64,
     values: Vec<f64>,
@@ -42,6 +43,7 @@ fn measure(bench: &Bench, command: &mut Command, workload: &str) -> Result<Measu
     Ok(Measured {
         microseconds: number("us")?,
         queueing_microseconds: number("queueing_us")?,
+        device_microseconds: number("device_us")?,
         first_seconds: number("first_seconds")?,
         peak_kib: number("peak_bytes")? / 1024.0,
         values: serde_json::from_value(report["values"].clone())?,
@@ -72,8 +74,13 @@ fn against_stock(bench: &Bench, workload: &str) -> Result<Vec<Figure>> {
         "the outputs differ from stock candle's by {difference:.2} of their length"
     );
 
-    let note =
-        format!("queued in {:.0} us, against {:.0}", ours.queueing_microseconds, stock.queueing_microseconds);
+    let note = format!(
+        "the host alone {:.0} us, against {:.0}; the device alone {:.0}, against {:.0}",
+        ours.queueing_microseconds,
+        stock.queueing_microseconds,
+        ours.device_microseconds,
+        stock.device_microseconds
+    );
     let memory = Figure::new(&[ours.peak_kib, stock.peak_kib], "KiB").named("memory");
     Ok(vec![
         Figure::new(&[ours.microseconds, stock.microseconds], "us").note(note),
