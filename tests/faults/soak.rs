@@ -1,10 +1,13 @@
 //! A long run of everything at once, in which nothing may grow.
 
+mod engine;
+
 use std::thread;
 use std::time::{Duration, Instant};
 
 use twinlane::{Buffer, GraphTree, Grid, Input, Priority, TreeFn, TreeOptions};
 
+use self::engine::Engine;
 use crate::random_programs::{Style, World, rig};
 use crate::support::random::{Rng, test_time};
 use crate::support::{Rig, child, heap, say};
@@ -12,6 +15,10 @@ use crate::support::{Rig, child, heap, say};
 const THREADS: u64 = 16;
 const EPOCHS: u64 = 12;
 const MIB: u64 = 1 << 20;
+/// The epochs whose memory the last three are compared with.
+const EARLY_EPOCHS: usize = 4;
+/// The most that a deferred segment's graph takes of the heap. The cache of those graphs fills slowly, and has a bound of its own.
+const GRAPH_BYTES: usize = 32 << 10;
 
 /// What is measured, and how far it may drift.
 const GAUGES: [(&str, u64); 5] = [
@@ -79,13 +86,19 @@ fn sixteen_threads_get_right_results_in_flat_memory() {
         // SAFETY: the kernel stays below the length.
         unsafe { stream.launch(&offset, Grid::cover(x.len()), (&mut y, x, by, x.len() as u32)) }.map(|()| y)
     });
+    let engine = &Engine::new(rig.gpu()).unwrap();
+    let replayed_when_idle = rig.gpu().deferral_stats().replayed;
     let mut actions = 0;
     let mut samples = Vec::new();
+    let mut cached_graphs = Vec::new();
     for epoch in 0..EPOCHS {
         let end = Instant::now() + time / EPOCHS as u32;
         let work = |mut rng: Rng| {
-            let act =
-                |()| if rng.one_in(6) { call_twice(rig, function, &mut rng) } else { world.act(&mut rng) };
+            let act = |()| match rng.below(6) {
+                0 => call_twice(rig, function, &mut rng),
+                1 => engine.act(&mut rng).unwrap(),
+                _ => world.act(&mut rng),
+            };
             std::iter::from_fn(|| (Instant::now() < end).then_some(())).map(act).count()
         };
         actions += thread::scope(|scope| {
@@ -95,13 +108,18 @@ fn sixteen_threads_get_right_results_in_flat_memory() {
         });
         world.check_all();
         samples.push(measure(rig));
+        cached_graphs.push(rig.gpu().deferral_stats().cached_graphs);
     }
     println!("\nsoak: {actions} actions on {}, with {:?}", rig.gpu(), tree.stats());
+    let deferral = rig.gpu().deferral_stats();
+    println!("soak: {deferral:?}");
+    assert!(deferral.replayed > replayed_when_idle, "no deferred segment ran as a graph");
+    let later_graphs = deferral.cached_graphs.saturating_sub(cached_graphs[EARLY_EPOCHS - 1]);
     for (gauge, (name, drift)) in GAUGES.into_iter().enumerate() {
         let kib: Vec<_> = samples.iter().map(|sample| sample[gauge] >> 10).collect();
         println!("soak: {name} KiB {kib:?}");
-        let early = kib[..4].iter().max().unwrap();
+        let early = kib[..EARLY_EPOCHS].iter().max().unwrap();
         let late = kib[kib.len() - 3..].iter().min().unwrap();
-        assert!(*late <= early + (drift >> 10), "{name} memory grew");
+        assert!(*late <= early + ((drift + (later_graphs * GRAPH_BYTES) as u64) >> 10), "{name} memory grew");
     }
 }
