@@ -22,7 +22,7 @@ use crate::queue::QueueId;
 use crate::track::Access;
 
 const CHUNK_BYTES: usize = 2 << 20;
-/// Up to this size a transfer is not cut into chunks, and an upload does not wait for its stream.
+/// Up to this size a transfer is not cut into chunks, and an upload waits only if too many are queued.
 const MAX_UNCHUNKED_BYTES: usize = 4 * CHUNK_BYTES;
 /// An upload waits once this much staged data is queued on its stream.
 const MAX_QUEUED_BYTES: usize = 128 << 20;

@@ -242,8 +242,11 @@ fn line_information_and_a_limit_on_registers_survive_the_rewrite() {
         assert_eq!(rewritten.matches(".maxnreg 40").count(), 2, "{rewritten}");
         crate::assemble::assemble(&rewritten, "sm_90").map(drop)
     });
-    with_output_for(&CompileOptions::new().debug(true), SOURCE, |original| match rewrite(original) {
-        Ok(rewritten) => crate::assemble::assemble(&rewritten, "sm_90").map(drop),
-        Err(_) => Ok(()),
+    with_output_for(&CompileOptions::new().debug(true), SOURCE, |original| {
+        let rewritten = rewrite(original).unwrap();
+        for kernel in rewritten.split(".entry").skip(1) {
+            assert!(kernel.contains("griddepcontrol.wait"), "{kernel}");
+        }
+        crate::assemble::assemble(&rewritten, "sm_90").map(drop)
     });
 }

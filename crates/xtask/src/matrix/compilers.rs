@@ -11,6 +11,7 @@ use crate::{cargo, process};
 
 pub fn nvrtc(job: &mut Job) -> Result<()> {
     job.set_all(vendor::nvrtc()?);
+    job.test("--lib -- overlap::tests")?;
     job.test("--test cli -- --ignored nvrtc")
 }
 
