@@ -1,4 +1,4 @@
-// Times three kernels, for the cost of the kernel checks that docs/simulator.md states.
+// Times three kernels, for the cost of the kernel checks that docs/benchmark.md states.
 // Each figure is the least CPU time of three runs.
 #include <cstdio>
 #include <ctime>
