@@ -60,7 +60,9 @@ impl RawKind {
     pub fn of(parameter: &twinlane_compile::Parameter) -> Self {
         match parameter.kind {
             // Only the spelling tells a function's type from `void*`.
-            Declaration::Pointer { .. } if parameter.spelling.ends_with(')') => Self::Function,
+            Declaration::Pointer { to: Type::Void, .. } if parameter.spelling.ends_with(')') => {
+                Self::Function
+            }
             Declaration::Pointer { to, constant, .. } => {
                 Self::Pointer(element_of(to), Access::of_argument(!constant))
             }

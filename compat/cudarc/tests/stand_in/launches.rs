@@ -26,6 +26,18 @@ fn streams_are_ordered_by_outputs_that_are_passed_by_reference_address_or_intege
     Ok(())
 }
 
+#[test]
+fn a_table_of_function_pointers_is_memory_like_any_other() -> Result {
+    let stream = stream();
+    let find_null = function(&stream, "find_null");
+    let found = stream.alloc_zeros::<i32>(LEN)?;
+    let table = stream.clone_htod(&[0u64, 8, 0, 8])?;
+    // SAFETY: each slice has an element for each thread, and no function is called.
+    unsafe { stream.launch_builder(&find_null).arg(&found).arg(&table).launch(CONFIG) }?;
+    assert_eq!(stream.clone_dtoh(&found)?, [1, 0, 1, 0]);
+    Ok(())
+}
+
 /// A table makes every later launch of the device a barrier, so the test has a process of its own.
 #[test]
 fn a_kernel_that_goes_through_an_uploaded_table_keeps_its_place_in_a_graph() -> Result {

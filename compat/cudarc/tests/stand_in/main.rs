@@ -22,6 +22,7 @@ typedef unsigned long long u64;
 extern "C" __global__ void add(int* sum, const int* x, int by) { sum[threadIdx.x] = x[threadIdx.x] + by; }
 extern "C" __global__ void add_at(u64 sum, int by) { ((int*)sum)[threadIdx.x] += by; }
 extern "C" __global__ void add_through(const u64* table, int by) { ((int*)table[0])[threadIdx.x] += by; }
+extern "C" __global__ void find_null(int* found, float (**functions)(float)) { found[threadIdx.x] = !functions[threadIdx.x]; }
 "#;
 
 /// The threads of each launch, and the elements of most slices.
