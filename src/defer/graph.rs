@@ -76,7 +76,7 @@ impl SegmentGraph {
             // after another, as they would without deferral.
             let overlap = parent_set != 0 && (parent_set | 1 << index) & !overlappable_launches == 0;
             let launch = Launch { overlap, ..segment.launches.raw(index, functions[index], &values[index]) };
-            kernels.push(KernelNode { launch, parents: &parents[index], start: None });
+            kernels.push(KernelNode { launch, parents: &parents[index] });
         }
 
         let mut nodes = Vec::new();

@@ -72,8 +72,6 @@ pub struct KernelNode<'a> {
     pub launch: Launch<'a>,
     /// The indices of the nodes that this node depends on. Each is lower than the node's own, and appears once.
     pub parents: &'a [u32],
-    /// When the kernel may start, in place of the default. Only set with [`Launch::overlap`].
-    pub start: Option<KernelStart>,
 }
 
 /// What the driver knows of a kernel.

@@ -33,30 +33,20 @@ struct Edge {
     position: usize,
 }
 
-/// The data of the edges into an overlapped kernel.
-fn edge_data(start: Option<KernelStart>) -> CUgraphEdgeData {
-    match start {
-        None => TRIGGERED,
-        Some(KernelStart::AfterStart) => LAUNCH_ORDER,
-        Some(KernelStart::AfterEnd) => PLAIN,
-    }
-}
-
 /// Adds the edges into an overlapped kernel of a graph that is built without a capture.
 pub(crate) unsafe fn add_overlapped(
     device: &Device,
     graph: CUgraph,
     parents: &[RawNode],
     to: CUgraphNode,
-    start: Option<KernelStart>,
 ) -> Result<()> {
     let Some(add) = device.driver.cuGraphAddDependencies_v2 else {
         bail!(Unsupported, "this CUDA driver has no programmatic edges");
     };
-    let data = edge_data(start);
     for parent in parents {
         let from = parent.0 as CUgraphNode;
-        relaxed_capture!(device, cuGraphAddDependencies_v2 = add(graph, &from, &to, &data, 1)).check()?;
+        relaxed_capture!(device, cuGraphAddDependencies_v2 = add(graph, &from, &to, &TRIGGERED, 1))
+            .check()?;
     }
     Ok(())
 }
@@ -82,7 +72,10 @@ pub(crate) unsafe fn set_kernel_start(
     nodes: &[RawNode],
     start: KernelStart,
 ) -> Result<()> {
-    let data = edge_data(Some(start));
+    let data = match start {
+        KernelStart::AfterStart => LAUNCH_ORDER,
+        KernelStart::AfterEnd => PLAIN,
+    };
     let graph = capture_state(device, stream, &mut Vec::new())?;
     for node in nodes {
         let node = node.0 as CUgraphNode;

@@ -65,7 +65,7 @@ unsafe fn add_nodes(
         )
         .check()?;
         if node.launch.overlap {
-            edges::add_overlapped(device, graph, &parents, handle.cast(), node.start)?;
+            edges::add_overlapped(device, graph, &parents, handle.cast())?;
         }
         added.push(RawNode(handle as usize));
     }

@@ -97,7 +97,7 @@ device_tests! {
         assert_eq!(rig.download::<i32>(data), 203);
     }
 
-    fn overlapped_kernels_keep_their_order_with_each_start_and_after_a_patch(rig) {
+    fn overlapped_kernels_keep_their_order_before_and_after_a_patch(rig) {
         let ptx = rig.compile(r#"extern "C" __global__ void step(int* p, int v) { p[threadIdx.x] = 10 * p[threadIdx.x] + v; }"#).ptx;
         let Some(module) = ptx.and_then(|ptx| rig.gpu.load_overlapped(&ptx).unwrap()) else {
             return skip("the device has no overlapped launches").unwrap_or(());
@@ -106,15 +106,10 @@ device_tests! {
         let data = rig.upload(&[0; 4]);
         let digits = [1, 2, 3, 4];
         let arguments = digits.each_ref().map(|digit| values(&data, digit));
-        let node = |index: usize, parents, start| {
-            KernelNode { launch: Launch { overlap: index > 0, ..launch_of(step, &arguments[index]) }, parents, start }
+        let node = |index: usize, parents| {
+            KernelNode { launch: Launch { overlap: index > 0, ..launch_of(step, &arguments[index]) }, parents }
         };
-        let nodes = [
-            node(0, &[], None),
-            node(1, &[0], None),
-            node(2, &[1], Some(KernelStart::AfterStart)),
-            node(3, &[1, 2], Some(KernelStart::AfterEnd)),
-        ];
+        let nodes = [node(0, &[]), node(1, &[0]), node(2, &[1]), node(3, &[1, 2])];
         let mut handles = Vec::new();
         let exec = rig.replay(rig.gpu.build_kernel_graph(&nodes, &mut handles).unwrap().unwrap(), 1);
         assert!(rig.gpu.patch_kernel(exec, handles[1], &launch_of(step, &values(&data, &9))).unwrap());

@@ -100,7 +100,7 @@ impl Rig {
         let arguments: Vec<_> = steps.iter().map(|(_, data, value, _)| values(data, value)).collect();
         let mut nodes = Vec::new();
         for (&(function, _, _, parents), values) in steps.iter().zip(&arguments) {
-            nodes.push(KernelNode { launch: launch_of(function, values), parents, start: None });
+            nodes.push(KernelNode { launch: launch_of(function, values), parents });
         }
         let mut handles = Vec::new();
         (self.gpu.build_kernel_graph(&nodes, &mut handles).unwrap().unwrap(), handles)

@@ -76,9 +76,6 @@ impl Device {
             self.check_peer_access(&mut state, &op)?;
             collected.push(op);
             added.extend(collected.tail());
-            if let Some(start) = node.start {
-                collected.set_kernel_start(&added[added.len() - 1..], start, self.finds_races())?;
-            }
         }
         handles.extend(added);
         Ok(RawGraph(state.graphs.insert(self.context, collected.finish(self.finds_races()))))

@@ -16,8 +16,8 @@ fn build(forms: &Forms, steps: [[Address; 2]; 2], parents: &[u32]) -> Result<Bui
     let mut nodes = Vec::new();
     let template = with_step(forms.waiting, steps[0], false, |first| {
         with_step(forms.waiting, steps[1], true, |second| {
-            let first = KernelNode { launch: first, parents: &[], start: None };
-            let second = KernelNode { launch: second, parents, start: None };
+            let first = KernelNode { launch: first, parents: &[] };
+            let second = KernelNode { launch: second, parents };
             unsafe { forms.rig.build_kernel_graph(&[first, second], &mut nodes) }
         })
     });
