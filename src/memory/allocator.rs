@@ -112,8 +112,6 @@ impl Allocator {
     }
 
     /// Call when deferred launches have filled a segment. See [`Blocks::delays_reuse`].
-    ///
-    /// A request that nothing else in the cache serves still gets the blocks that were freed last, so the cache does not grow for this.
     #[cold]
     pub fn delay_reuse(&self) {
         self.state.lock().blocks.delays_reuse = true;

@@ -13,7 +13,7 @@ use crate::queue::{Submission, SubmissionId, VectorClock};
 const NONE: SubmissionId = SubmissionId::new(0, 0);
 
 pub(super) struct InlineHistory {
-    /// The form holds only accesses to exactly this range.
+    /// The form holds only accesses to exactly this range, and those that were [widened](Self::can_widen) to it.
     pub range: Range<u64>,
     write: SubmissionId,
     /// The reads are of different queues. The second is set only if the first is.
@@ -47,10 +47,10 @@ impl InlineHistory {
         self.range.end != 0
     }
 
-    /// Whether an access to a part of the range can count as one to all of it, and no later wait is longer for that.
+    /// Whether an access to a part of the range may count as one to all of it, because it is deferred with the last write.
     ///
-    /// That is so while the last write waits in the backlog that `submission` joins. Any event that is recorded for the write
-    /// then follows `submission` too.
+    /// Another queue that waits for the write flushes this queue, and so waits for `submission` too. The widening makes a
+    /// wait longer only if the flusher has issued the write first, and then by launches that were deferred meanwhile.
     #[inline]
     pub fn can_widen(&self, part: &Range<u64>, submission: &Submission<'_>) -> bool {
         self.range.start <= part.start

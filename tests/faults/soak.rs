@@ -120,6 +120,7 @@ fn sixteen_threads_get_right_results_in_flat_memory() {
         println!("soak: {name} KiB {kib:?}");
         let early = kib[..EARLY_EPOCHS].iter().max().unwrap();
         let late = kib[kib.len() - 3..].iter().min().unwrap();
-        assert!(*late <= early + ((drift + (later_graphs * GRAPH_BYTES) as u64) >> 10), "{name} memory grew");
+        let of_graphs = if name == "heap" { (later_graphs * GRAPH_BYTES) as u64 } else { 0 };
+        assert!(*late <= early + ((drift + of_graphs) >> 10), "{name} memory grew");
     }
 }

@@ -22,7 +22,7 @@ pub(super) const BLOCK_UNIT: usize = 512;
 pub(super) const MAX_SMALL: usize = 1 << 20;
 /// How many freed blocks wait, unmerged, for a request of their exact size.
 const MAX_RECENTLY_FREED: usize = 32 + REUSE_DELAY;
-/// With [`Blocks::delays_reuse`], a small block is reused only once so many others have been freed after it.
+/// With [`Blocks::delays_reuse`], a small block is the last choice until so many others have been freed after it.
 const REUSE_DELAY: usize = 6;
 
 pub(crate) type BlockId = u32;
@@ -209,13 +209,15 @@ impl Blocks {
     /// Takes the best block that is idle or matches `busy_on`.
     pub fn take(&mut self, size: usize, busy_on: BusyOn) -> Option<BlockId> {
         let reusable = self.recently_freed.len().saturating_sub(self.delay_for(size));
-        if let Some(index) =
-            self.recently_freed[..reusable].iter().rposition(|block| block.fits(size, busy_on))
-        {
-            return Some(self.recently_freed.remove(index).id);
-        }
-        let id = self.free.best_fit(size, busy_on)?;
-        Some(self.take_listed(id, size))
+        let (older, newer) = self.recently_freed.split_at(reusable);
+        let index = match older.iter().rposition(|block| block.fits(size, busy_on)) {
+            Some(index) => index,
+            None => match self.free.best_fit(size, busy_on) {
+                Some(id) => return Some(self.take_listed(id, size)),
+                None => reusable + newer.iter().position(|block| block.fits(size, busy_on))?,
+            },
+        };
+        Some(self.recently_freed.remove(index).id)
     }
 
     /// The last resort: merges all free neighbours, and takes any block that fits, whatever queues still use it.
