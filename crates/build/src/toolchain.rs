@@ -135,7 +135,10 @@ pub fn run(command: &mut Command, subject: impl AsRef<OsStr>) -> Result<Printed>
         _ => error!(MissingLibrary, "cannot start the C++ compiler `{program}` ({cause}); {ADVICE}"),
     })?;
     let log = String::from_utf8_lossy(&result.stderr).into_owned();
-    if !result.status.success() {
+    // `-fpermissive` also lets g++ pass a pointer for a number, which nvcc refuses.
+    let is_ill_typed =
+        |line: &str| line.contains("invalid conversion from") && line.ends_with("[-fpermissive]");
+    if !result.status.success() || log.lines().any(is_ill_typed) {
         let log =
             if log.trim().is_empty() { format!("`{program}` ended with {}", result.status) } else { log };
         bail!(Compile, "the host code of {} did not build:\n{}", subject.as_ref().display(), log.trim_end());

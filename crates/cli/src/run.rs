@@ -4,7 +4,7 @@ use std::ffi::{CString, OsString, c_char, c_int};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use twinlane::Device;
 use twinlane_cudart::command as runtime;
 
@@ -45,6 +45,12 @@ type CallMain = unsafe extern "C" fn(Main, c_int, *mut *mut c_char, *mut *mut c_
 
 /// Builds the program, loads it into this process and runs it. Returns only if the program cannot be started.
 pub fn run(arguments: &Arguments) -> Result<String> {
+    if let Some(word) = arguments.files.iter().find(|file| file.extension().is_none() && !file.exists()) {
+        bail!(
+            "cannot read {}; the program's own arguments go after `--`, and all checks are `--check=all`",
+            word.display()
+        );
+    }
     if let Some(checks) = arguments.check {
         // SAFETY: the process has no other thread yet.
         unsafe {

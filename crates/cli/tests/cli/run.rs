@@ -136,6 +136,7 @@ fn bad_input_is_reported_at_its_line_or_by_its_name() {
             "template <class F> __global__ void k(F f) { f(); }\nint main() { k<<<1, 1>>>([] __device__ () {}); }",
             "bad.cu:2: error: host code passes a lambda",
         ),
+        ("__global__ void k(int n) {}\nint main() { int n; k<<<1, 1>>>(&n); }", "bad.cu:2"),
         ("int not_main;", "no `main`"),
     ];
     for (source, cause) in cases {
@@ -151,7 +152,16 @@ fn bad_input_is_reported_at_its_line_or_by_its_name() {
     assert_fails(&mut run(&folder, "wide.cu"), "wide.cu is UTF-16");
     assert_fails(&mut run(&folder, "includer.cu"), "wide.cu is UTF-16");
     assert_fails(&mut run(&folder, "absent.cu"), "cannot read absent.cu");
+    assert_fails(run(&folder, "good.cu").arg("70"), "the program's own arguments go after `--`");
     assert_fails(run(&folder, "good.cu").env("TWINLANE_CXX", "./absent"), "install g++ or clang++");
+}
+
+#[test]
+fn a_finding_names_its_kernel_as_the_source_does() {
+    let source = b"template <class T> __global__ void set(T* x) { x[1] = 1; }
+        int main() { int* x; cudaMalloc(&x, 4); set<<<1, 1>>>(x); }";
+    let folder = Folder::with(&[("overrun.cu", source)]);
+    assert_fails(run(&folder, "overrun.cu").arg("--check"), "kernel `set<int>` faulted");
 }
 
 #[test]
