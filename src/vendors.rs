@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock, Once};
 
 use twinlane_backend::{
-    BackendKind, Context, Error, ErrorKind, LibraryInfo, Platform, Properties, Result, bail,
+    BackendKind, Context, Error, ErrorKind, LibraryInfo, Platform, Properties, Result, bail, error,
 };
 
 use crate::device::{Device, Lifetime};
@@ -170,7 +170,11 @@ pub(crate) fn preferred() -> Result<&'static LoadedBackend> {
 
 /// Like [`preferred`], but the simulator is taken only if it is named.
 pub(crate) fn preferred_gpu() -> Result<&'static LoadedBackend> {
-    named_backend()?.map_or_else(first_gpu_backend, opened)
+    let with_advice = |error: Error| match error.kind() {
+        ErrorKind::NoDevice => error!(NoDevice, "{error}\nTo run on the simulator, set TWINLANE_BACKEND=sim"),
+        _ => error,
+    };
+    named_backend()?.map_or_else(|| first_gpu_backend().map_err(with_advice), opened)
 }
 
 fn named_backend() -> Result<Option<BackendKind>> {

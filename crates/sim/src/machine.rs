@@ -141,7 +141,7 @@ impl Machine {
             state.scheduler.demand(end);
         }
         self.wake_hosts.notify_all();
-        let lost = || error!(DeviceLost, "simulated device {context} is lost: {cause}");
+        let lost = || error!(DeviceLost, "{cause}");
         state.contexts[context].lost.get_or_insert_with(lost).clone()
     }
 

@@ -16,6 +16,7 @@ fn the_simulator_is_taken_only_when_asked_for() {
         let error = CudaContext::new(0).unwrap_err();
         assert_eq!(error.0, CUDA_ERROR_NO_DEVICE);
         assert!(error.to_string().contains("no GPU found"), "{error}");
+        assert!(error.to_string().contains("TWINLANE_BACKEND=sim"), "{error}");
     }
 }
 

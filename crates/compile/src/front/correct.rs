@@ -156,7 +156,7 @@ impl Analysis {
             return error;
         }
         let note =
-            "note: device code gets nothing from the headers that Twinlane lacks and no include folder has";
+            "note: if a name is undeclared, it may be from a header that Twinlane lacks in device code";
         Error::new(error.kind(), format!("{error}\n{note}: {}", names.join(", ")))
     }
 }

@@ -134,7 +134,15 @@ impl Kernel {
     ) -> Result<(), Fault> {
         // SAFETY: the caller's promises are passed on.
         unsafe { launch::run(&self.module, self.entry(), shape, values, given) }
-            .map_err(|why| Fault(format!("kernel `{}` {why}", self.name())))
+            .map_err(|why| Fault(format!("kernel `{}` {why}", self.readable_name())))
+    }
+
+    /// The kernel's name as its source spells it, with any template arguments.
+    fn readable_name(&self) -> String {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        let symbol = cpp_demangle::Symbol::new(self.name()).ok().filter(|_| self.name().starts_with("_Z"));
+        let demangled = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok());
+        demangled.unwrap_or_else(|| self.name().to_owned())
     }
 }
 
