@@ -1,6 +1,6 @@
 // When preloaded, redirects the files that report GPUs, and the vendors' libraries, to the folder ROOT.
 #include <dlfcn.h>
-#include <link.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <string>
@@ -11,6 +11,11 @@ static std::string moved(const char* path) {
         if (strstr(path, part)) return ROOT + std::string(path);
     }
     return path;
+}
+
+static bool is_vendors_bare_name(const char* path) {
+    const std::string at_root = std::string("/") + path;
+    return !strchr(path, '/') && moved(at_root.c_str()) != at_root;
 }
 
 #define NEXT(name, ...) ((__VA_ARGS__)dlsym(RTLD_NEXT, #name))
@@ -28,11 +33,12 @@ void* opendir(const char* path) { return NEXT(opendir, decltype(&opendir))(moved
 
 void* dlopen(const char* path, int flags) noexcept {
     const auto open = NEXT(dlopen, void* (*)(const char*, int));
-    void* library = open(path ? moved(path).c_str() : path, flags);
-    link_map* found;
-    if (!library || dlinfo(library, RTLD_DI_LINKMAP, &found) || moved(found->l_name) == found->l_name) return library;
-    // A bare name has found a library of the real machine. Fail as for a missing library.
-    dlclose(library);
+    if (!path || !is_vendors_bare_name(path)) return open(path ? moved(path).c_str() : path, flags);
+    if (void* loaded = open(path, flags | RTLD_NOLOAD)) return loaded;
+    for (const std::string folder : {ROOT "/first/", ROOT "/second/"}) {
+        if (access((folder + path).c_str(), F_OK) == 0) return open(path, flags);
+    }
+    // The name could only find a library of the real machine, whose initializers must not run. Fail as for a missing library.
     return open((path + std::string(".hidden")).c_str(), flags);
 }
 }
