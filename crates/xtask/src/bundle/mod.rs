@@ -12,7 +12,8 @@ use crate::cargo::{self, Target};
 use crate::process;
 
 /// Packages whose tests and programs never reach a GPU.
-const HOST_ONLY: [&str; 4] = ["xtask", "amd-interpreter", "hsa-standin", "twinlane-sim"];
+const HOST_ONLY: [&str; 5] =
+    ["xtask", "twinlane-instructions", "amd-interpreter", "hsa-standin", "twinlane-sim"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,7 +43,6 @@ pub fn run(options: &Options) -> Result<()> {
     if bundle.exists() {
         fs::remove_dir_all(&bundle)?;
     }
-    let mut bytes = 0;
     for target in &targets {
         let artifact = built
             .iter()
@@ -51,17 +51,12 @@ pub fn run(options: &Options) -> Result<()> {
         let packed = bundle.join(packed_path(target));
         fs::create_dir_all(packed.parent().unwrap_or(&bundle))?;
         process::run(Command::new("strip").arg("-o").arg(&packed).arg(&artifact.filenames[0]))?;
-        bytes += fs::metadata(&packed)?.len();
     }
     if options.candle {
         candle::pack(&bundle)?;
     }
     fs::copy(cargo::root().join("crates/xtask/src/bundle-run.sh"), bundle.join("run"))?;
-    println!(
-        "bundle/: {} programs, {} MiB. Start with `bundle/run --help`.",
-        targets.len(),
-        bytes.div_ceil(1 << 20)
-    );
+    println!("bundle/ is packed. Start with `bundle/run --help`.");
     Ok(())
 }
 
