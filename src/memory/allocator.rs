@@ -100,6 +100,9 @@ impl Allocator {
         let Requester::Queue(queue) = requester else { return None };
         let size = bytes.checked_next_multiple_of(BLOCK_UNIT)?;
         let mut state = self.state.lock();
+        if self.delays_reuse(&state, queue, size) {
+            return None;
+        }
         let id = state.blocks.take_last_freed(size, BusyOn::Queue(queue))?;
         let block = state.allocate(id, bytes, site);
         // Rebuilding the clock tells the compiler how short it is.
@@ -111,10 +114,17 @@ impl Allocator {
         Some(AllocatedBlock { inherited, ..block })
     }
 
-    /// Call when deferred launches have filled a segment. See [`Blocks::delays_reuse`].
+    /// Call when deferred launches have filled a segment.
     #[cold]
-    pub fn delay_reuse(&self) {
-        self.state.lock().blocks.delays_reuse = true;
+    pub fn note_filled_segment(&self) {
+        self.state.lock().has_filled_segment = true;
+    }
+
+    /// Whether a request passes over the blocks that were freed last. In the graph of a deferred segment, a block's new
+    /// owner must follow the old one, which would put independent launches in one chain.
+    #[inline(always)]
+    fn delays_reuse(&self, state: &AllocatorState, queue: QueueId, size: usize) -> bool {
+        state.has_filled_segment && size <= MAX_SMALL && self.runtime.tracker.queues.get(queue).defers()
     }
 
     /// Hands out a cached block that needs no wait, if there is one.
@@ -131,7 +141,12 @@ impl Allocator {
             return self.take_with(bytes, site, |blocks| requester.take_block(blocks, size));
         }
         let mut state = self.state.lock();
-        let id = requester.take_block(&mut state.blocks, size)?;
+        let id = match requester {
+            Requester::Queue(queue) if self.delays_reuse(&state, queue, size) => {
+                state.blocks.take_older(size, BusyOn::Queue(queue))
+            }
+            _ => requester.take_block(&mut state.blocks, size),
+        }?;
         Some(state.allocate(id, bytes, site))
     }
 

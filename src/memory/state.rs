@@ -30,6 +30,8 @@ pub(super) struct AllocatorState {
     pub growing_bytes: usize,
     pub pending_frees: Vec<Weak<PendingFree>>,
     pub observer: Option<Observer>,
+    /// Whether deferred launches have ever filled a segment on the device.
+    pub has_filled_segment: bool,
 }
 
 impl AllocatorState {

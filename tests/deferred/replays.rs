@@ -118,6 +118,8 @@ fn once_segments_fill_a_temporary_does_not_get_the_block_of_the_one_before() {
     assert!(addresses[100..].windows(4).all(|neighbours| distinct(neighbours) == 4));
     assert!(distinct(&addresses) < 10, "the blocks are still reused");
     assert_eq!(rig.gpu().memory_stats().reserved_bytes, reserved);
+    stream.set_deferred(false).unwrap();
+    assert_eq!(temporary(), temporary());
 }
 
 const HIDDEN: &str = r#"

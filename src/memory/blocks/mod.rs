@@ -22,7 +22,7 @@ pub(super) const BLOCK_UNIT: usize = 512;
 pub(super) const MAX_SMALL: usize = 1 << 20;
 /// How many freed blocks wait, unmerged, for a request of their exact size.
 const MAX_RECENTLY_FREED: usize = 32 + REUSE_DELAY;
-/// With [`Blocks::delays_reuse`], a small block is the last choice until so many others have been freed after it.
+/// For [`Blocks::take_older`], a block is the last choice until so many others have been freed after it.
 const REUSE_DELAY: usize = 6;
 
 pub(crate) type BlockId = u32;
@@ -115,9 +115,6 @@ pub(super) struct Blocks {
     free: FreeList,
     /// Oldest first.
     recently_freed: Vec<RecentlyFreed>,
-    /// Whether requests pass over the small blocks that were freed last. In the graph of a deferred segment, a block's new
-    /// owner must follow the old one, which would put independent launches in one chain.
-    pub delays_reuse: bool,
     /// The block that ends where the cache was last [given mapped memory](Self::add_mapped), until that is removed.
     last_mapped: Option<BlockId>,
 }
@@ -194,21 +191,22 @@ impl Blocks {
     /// Takes the block that was freed last, if [`take`](Self::take) would choose that block.
     #[inline(always)]
     pub fn take_last_freed(&mut self, size: usize, busy_on: BusyOn) -> Option<BlockId> {
-        if self.delay_for(size) > 0 {
-            return None;
-        }
         self.recently_freed.pop_if(|last| last.fits(size, busy_on)).map(|last| last.id)
-    }
-
-    /// How many of the blocks that were freed last a request passes over.
-    #[inline(always)]
-    fn delay_for(&self, size: usize) -> usize {
-        if self.delays_reuse && size <= MAX_SMALL { REUSE_DELAY } else { 0 }
     }
 
     /// Takes the best block that is idle or matches `busy_on`.
     pub fn take(&mut self, size: usize, busy_on: BusyOn) -> Option<BlockId> {
-        let reusable = self.recently_freed.len().saturating_sub(self.delay_for(size));
+        self.take_after_delay(size, busy_on, 0)
+    }
+
+    /// Like [`take`](Self::take), but passes over the blocks that were freed last, if another fits.
+    pub fn take_older(&mut self, size: usize, busy_on: BusyOn) -> Option<BlockId> {
+        self.take_after_delay(size, busy_on, REUSE_DELAY)
+    }
+
+    #[inline]
+    fn take_after_delay(&mut self, size: usize, busy_on: BusyOn, delay: usize) -> Option<BlockId> {
+        let reusable = self.recently_freed.len().saturating_sub(delay);
         let (older, newer) = self.recently_freed.split_at(reusable);
         let index = match older.iter().rposition(|block| block.fits(size, busy_on)) {
             Some(index) => index,

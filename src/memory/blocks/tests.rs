@@ -34,11 +34,11 @@ fn forgetting_accesses_visits_only_the_blocks_whose_work_is_complete() {
 
 #[test]
 fn a_delayed_block_is_taken_only_when_no_other_fits() {
-    let mut blocks = Blocks { delays_reuse: true, ..Blocks::default() };
+    let mut blocks = Blocks::default();
     let first = blocks.add_segment(Segment::fake(0, 2 * BLOCK_UNIT), BLOCK_UNIT);
     blocks.free(first, VectorClock::default());
-    assert_eq!(blocks.take_last_freed(BLOCK_UNIT, BusyOn::Nothing), None);
-    let taken = [(); 3].map(|()| blocks.take(BLOCK_UNIT, BusyOn::Nothing).map(|id| blocks.get(id).address));
+    let taken =
+        [(); 3].map(|()| blocks.take_older(BLOCK_UNIT, BusyOn::Nothing).map(|id| blocks.get(id).address));
     assert_eq!(taken, [Some(BLOCK_UNIT as u64), Some(0), None]);
 }
 
