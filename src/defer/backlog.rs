@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::boundaries::BoundaryFinder;
+use super::boundaries::{BoundaryFinder, Pace};
 use super::failure::FailedOutputs;
-use super::handover::HandoverState;
+use super::handover::{self, HandoverState};
 use super::segment::{CommandSegment, Poison};
 use super::{Deferrable, Deferral};
 use crate::device::Device;
@@ -19,6 +19,7 @@ pub(crate) struct Backlog {
     deferral: Arc<Deferral>,
     segment: CommandSegment,
     boundaries: BoundaryFinder,
+    pace: Pace,
     is_complete: bool,
     /// Whether the device's flusher has the queue in its list.
     pub is_watched: bool,
@@ -31,6 +32,7 @@ impl Backlog {
             deferral: deferral.clone(),
             segment: CommandSegment::default(),
             boundaries: BoundaryFinder::default(),
+            pace: Pace::default(),
             is_complete: false,
             is_watched: false,
         })
@@ -63,7 +65,7 @@ impl Backlog {
         };
         self.is_complete = self.boundaries.add(node_type.bits());
         if self.is_complete {
-            device.0.memory.delay_reuse();
+            device.0.memory.note_filled_segment();
         }
     }
 
@@ -89,7 +91,8 @@ impl Backlog {
         if !self.deferral.can_hand_over(&self.segment) {
             return false;
         }
-        let mut handover = queue.handover.lock();
+        let (mut handover, was_locked) = handover::lock(queue);
+        self.pace.count_handover(was_locked || matches!(handover.state, HandoverState::Waiting { .. }));
         if !matches!(handover.state, HandoverState::Issued) {
             return false;
         }
@@ -98,7 +101,7 @@ impl Backlog {
         drop(handover);
         self.deferral.flusher.notify();
         self.segment.launches.overwrite();
-        self.begin_segment(BoundaryFinder::after_complete());
+        self.begin_segment(BoundaryFinder::after_complete(&self.pace));
         true
     }
 
@@ -106,7 +109,7 @@ impl Backlog {
     /// or the device is lost.
     pub fn issue(&mut self, queue: &Queue) -> bool {
         let deferral = &*self.deferral;
-        let mut handover = queue.handover.lock();
+        let (mut handover, _) = handover::lock(queue);
         let mut failed = None;
         match std::mem::take(&mut handover.state) {
             HandoverState::Issued => {}
@@ -125,7 +128,7 @@ impl Backlog {
         handover.segment.clear();
         drop(handover);
         self.begin_segment(if self.is_complete {
-            BoundaryFinder::after_complete()
+            BoundaryFinder::after_complete(&self.pace)
         } else {
             BoundaryFinder::default()
         });

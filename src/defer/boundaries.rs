@@ -9,6 +9,10 @@
 /// A graph's launch costs the host and the device about as much as two kernels.
 /// A longer segment costs less of that, but the device is further behind the host when a wait comes.
 const MIN_LEN: usize = 24;
+/// The least length while the program queues launches faster than the flusher issues them. Only the flusher's time counts then.
+const MIN_LEN_BEHIND_FLUSHER: usize = 64;
+/// The least length changes once so many more handovers have spoken for the other one. Each length has graphs of its own.
+const MAX_VOTES: u8 = 16;
 /// The length of the first segment after a flush.
 const FIRST_LEN: usize = 12;
 /// The device does not start a segment before the host has queued all of it.
@@ -17,6 +21,25 @@ pub(super) const MAX_LEN: usize = u128::BITS as usize;
 const WINDOW: u32 = 4;
 /// Any large odd number spreads a kernel's id over the hash.
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Whether a queue's segments usually find the flusher still busy with the one before.
+#[derive(Default)]
+pub(super) struct Pace {
+    waits_for_flusher: bool,
+    votes_against: u8,
+}
+
+impl Pace {
+    pub fn count_handover(&mut self, was_flusher_busy: bool) {
+        if was_flusher_busy == self.waits_for_flusher {
+            self.votes_against = self.votes_against.saturating_sub(1);
+        } else if self.votes_against == MAX_VOTES {
+            *self = Self { waits_for_flusher: was_flusher_busy, votes_against: 0 };
+        } else {
+            self.votes_against += 1;
+        }
+    }
+}
 
 pub(super) struct BoundaryFinder {
     hash: u64,
@@ -38,8 +61,8 @@ impl BoundaryFinder {
     }
 
     /// For the segment after a complete one.
-    pub fn after_complete() -> Self {
-        Self::new(MIN_LEN)
+    pub fn after_complete(pace: &Pace) -> Self {
+        Self::new(if pace.waits_for_flusher { MIN_LEN_BEHIND_FLUSHER } else { MIN_LEN })
     }
 
     /// Counts the next launch of the segment, and returns whether the segment ends with it.
@@ -65,14 +88,14 @@ mod tests {
     use super::*;
 
     fn segments(kernels: &[u64]) -> Vec<&[u64]> {
-        let mut finder = BoundaryFinder::after_complete();
+        let mut finder = BoundaryFinder::after_complete(&Pace::default());
         let mut segments = Vec::new();
         let mut start = 0;
         for (index, &kernel) in kernels.iter().enumerate() {
             if finder.add(kernel) {
                 segments.push(&kernels[start..=index]);
                 start = index + 1;
-                finder = BoundaryFinder::after_complete();
+                finder = BoundaryFinder::after_complete(&Pace::default());
             }
         }
         segments
@@ -92,6 +115,20 @@ mod tests {
             let kinds: BTreeSet<_> = segments[10..].iter().collect();
             prop_assert!(kinds.len() <= 2, "{} kinds", kinds.len());
         }
+    }
+
+    #[test]
+    fn segments_are_longer_only_while_the_flusher_is_mostly_busy() {
+        let mut pace = Pace::default();
+        let mut len_after = |busy_of_four: usize| {
+            for handover in 0..100 {
+                pace.count_handover(handover % 4 < busy_of_four);
+            }
+            let mut finder = BoundaryFinder::after_complete(&pace);
+            (1..).find(|_| finder.add(7)).unwrap()
+        };
+        let [short, long] = [MIN_LEN, MIN_LEN_BEHIND_FLUSHER];
+        assert_eq!([1, 2, 3, 2, 1].map(&mut len_after), [short, short, long, long, short]);
     }
 
     #[test]

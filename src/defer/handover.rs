@@ -10,6 +10,8 @@ use twinlane_backend::{Error, ErrorKind};
 
 use super::Deferral;
 use super::segment::CommandSegment;
+use crate::lock::modelled::{MutexGuard, wait_until};
+use crate::lock::rank;
 use crate::queue::Queue;
 
 /// A queue's one segment on its way to the flusher. Whoever issues any segment of the queue keeps this value locked.
@@ -30,6 +32,21 @@ pub(super) enum HandoverState {
     Declined,
     /// The driver has refused to launch the segment's graph, which may be on the stream all the same.
     Failed(Error),
+}
+
+/// Locks a queue's handover, and says whether the flusher had it locked.
+///
+/// The thread polls, since the flusher is done with a segment in less time than a sleeping thread takes to wake.
+pub(super) fn lock(queue: &Queue) -> (MutexGuard<'_, Handover, rank::Handover>, bool) {
+    let mut guard = queue.handover.try_lock();
+    let was_locked = guard.is_none();
+    if was_locked {
+        wait_until(|| {
+            guard = queue.handover.try_lock();
+            guard.is_some()
+        });
+    }
+    (guard.expect("the wait ends with the lock"), was_locked)
 }
 
 impl Deferral {
