@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use twinlane::{BackendKind, Buffer, Device, Grid, Kernel, Priority, Result, Stream, internals};
+use twinlane::{
+    BackendKind, Buffer, Device, GraphTree, Grid, Input, Kernel, Priority, Result, Stream, internals,
+};
 
 use crate::null::NullBackend;
 
@@ -30,6 +32,7 @@ pub const CASES: &[(&str, Case)] = &[
     ("replay_host", replay),
     ("capture", capture),
     ("update", update),
+    ("tree_call", tree_call),
 ];
 
 pub struct Fixture {
@@ -135,4 +138,18 @@ fn update(fixture: &mut Fixture) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// A warm call that copies one input and returns one output, which is then dropped.
+fn tree_call(fixture: &mut Fixture) -> Result<()> {
+    let [input, weights, _] = &fixture.buffers;
+    let tree = GraphTree::new(&fixture.gpu)?;
+    let function = tree.wrap(|stream, (), inputs| {
+        let mut output = stream.alloc::<u32>(LEN)?;
+        let arguments = (&mut output, inputs.get::<u32>(0)?, weights, LEN as u32);
+        // SAFETY: the null backend runs no kernel.
+        unsafe { stream.launch(&fixture.kernel, Grid::cover(LEN), arguments) }?;
+        Ok(output)
+    });
+    warm_up_and_count(|_| function.call(&fixture.streams[0], &(), [Input::new(input)]).map(drop))
 }
