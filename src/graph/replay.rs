@@ -23,7 +23,8 @@ impl<'a> Copies<'a> {
         debug_assert_eq!(dst.bytes, src.bytes);
         if dst.bytes > 0 {
             self.directions.push(direction(dst, src));
-            self.operands.extend([dst.operand(Access::Write), src.operand(Access::Read)]);
+            self.operands.push(dst.operand(Access::Write));
+            self.operands.push(src.operand(Access::Read));
         }
     }
 }

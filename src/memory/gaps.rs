@@ -36,6 +36,10 @@ pub(super) struct Gaps {
     by_size: BTreeSet<GapSizeKey>,
     /// The starts of the gaps that are whole segments.
     whole_segments: BTreeSet<Address>,
+    /// The start and end of each range that has been [taken](Self::take), and that the fields above still count as free.
+    ///
+    /// A tree takes and frees the same ranges at every call. So their gaps are split only for a search among the gaps.
+    unsplit: BTreeMap<Address, Address>,
 }
 
 impl Gaps {
@@ -71,12 +75,22 @@ impl Gaps {
         self.last_before(range.start + 1).filter(|gap| range.end <= gap.range.end)
     }
 
-    pub fn contains(&self, range: &Range<u64>) -> bool {
-        self.around(range).is_some()
+    /// The gap that contains `range`, if no part of `range` has been taken.
+    fn around_free(&self, range: &Range<u64>) -> Option<&Gap> {
+        let is_taken = self.unsplit.range(..range.end).next_back().is_some_and(|(_, &end)| end > range.start);
+        if is_taken { None } else { self.around(range) }
     }
 
-    /// Frees a range, and merges the range with its neighbours.
+    pub fn contains(&self, range: &Range<u64>) -> bool {
+        self.around_free(range).is_some()
+    }
+
+    /// Frees a new segment or all of a range that was taken, and merges the range with its neighbours.
     pub fn add(&mut self, mut gap: Gap) {
+        if let Some(end) = self.unsplit.remove(&gap.range.start) {
+            debug_assert_eq!(end, gap.range.end);
+            return;
+        }
         if gap.range.end < gap.segment.end
             && let Some(next) = self.remove(gap.range.end)
         {
@@ -94,33 +108,50 @@ impl Gaps {
 
     /// Takes exactly `range`, if all of that is free.
     pub fn take(&mut self, range: Range<u64>) -> Option<Gap> {
-        let start = self.around(&range)?.range.start;
-        let gap = self.remove(start)?;
-        for remainder in [gap.range.start..range.start, range.end..gap.range.end] {
-            if !remainder.is_empty() {
-                self.insert(Gap { range: remainder, segment: gap.segment.clone() });
+        let segment = self.around_free(&range)?.segment.clone();
+        self.unsplit.insert(range.start, range.end);
+        Some(Gap { range, segment })
+    }
+
+    /// Removes the ranges that have been taken from their gaps.
+    fn split_gaps(&mut self) {
+        while let Some((start, end)) = self.unsplit.pop_first() {
+            let around = self.around(&(start..end)).map(|gap| gap.range.start);
+            let gap = around.and_then(|at| self.remove(at)).expect("the range was taken from a gap");
+            for remainder in [gap.range.start..start, end..gap.range.end] {
+                if !remainder.is_empty() {
+                    self.insert(Gap { range: remainder, segment: gap.segment.clone() });
+                }
             }
         }
-        Some(Gap { range, segment: gap.segment })
     }
 
     /// Takes `size` bytes from the start of the smallest usable gap that is large enough. The lowest address breaks a tie.
     pub fn take_best_fit(&mut self, size: u64, is_usable: impl Fn(&Gap) -> bool) -> Option<Gap> {
+        self.split_gaps();
         let mut candidates = self.by_size.range(GapSizeKey { size, start: 0 }..);
         let start = candidates.find(|key| is_usable(&self.by_start[&key.start]))?.start;
         self.take(start..start + size)
     }
 
     /// Where the free addresses at the end of a segment start.
-    pub fn tail_of(&self, segment: &Range<u64>) -> Address {
+    pub fn tail_of(&mut self, segment: &Range<u64>) -> Address {
+        self.split_gaps();
         self.last_before(segment.end)
             .filter(|gap| gap.range.end == segment.end)
             .map_or(segment.end, |gap| gap.range.start)
     }
 
     /// The segments that are wholly free, in order of address.
-    pub fn whole_segments(&self) -> Vec<Range<u64>> {
+    pub fn whole_segments(&mut self) -> Vec<Range<u64>> {
+        self.split_gaps();
         self.whole_segments.iter().map(|start| self.by_start[start].range.clone()).collect()
+    }
+
+    /// Forgets one of the [`whole_segments`](Self::whole_segments).
+    pub fn remove_segment(&mut self, segment: &Range<u64>) {
+        debug_assert!(self.contains(segment));
+        self.remove(segment.start);
     }
 }
 
@@ -150,7 +181,7 @@ mod tests {
     proptest! {
         #[test]
         fn the_indexes_find_what_a_scan_finds(
-            steps in prop::collection::vec((0..4, 0u64..40, 1u64..9, any::<prop::sample::Index>()), 1..100)
+            steps in prop::collection::vec((0..7, 0u64..40, 1u64..9, any::<prop::sample::Index>()), 1..100)
         ) {
             let mut gaps = Gaps::default();
             for segment in SEGMENTS {
@@ -166,20 +197,28 @@ mod tests {
                     let taken = gaps.take_best_fit(size, |_| true);
                     prop_assert_eq!(&taken, &best.map(|gap| part(gap, gap.range.start)));
                     live.extend(taken);
-                } else if action == 1 {
+                } else if action <= 2 {
                     let around = expected.iter().find(|gap| gap.range.start <= start && start + size <= gap.range.end);
                     let taken = gaps.take(start..start + size);
                     prop_assert_eq!(&taken, &around.map(|gap| part(gap, start)));
                     live.extend(taken);
+                } else if action == 3 {
+                    let whole = expected.iter().filter(|gap| gap.is_whole_segment()).map(|gap| gap.range.clone());
+                    prop_assert_eq!(gaps.whole_segments(), whole.collect::<Vec<_>>());
+                    prop_assert!(gaps.by_start.values().eq(&expected));
+                    prop_assert_eq!(gaps.by_size.len(), expected.len());
+                } else if action == 4 {
+                    let segment = index.get(&SEGMENTS).clone();
+                    let tail = expected.iter().find(|gap| gap.range.end == segment.end);
+                    prop_assert_eq!(gaps.tail_of(&segment), tail.map_or(segment.end, |gap| gap.range.start));
                 } else if !live.is_empty() {
                     gaps.add(live.swap_remove(index.index(live.len())));
                 }
                 let is_free: Vec<_> = (0..48).map(|at| !live.iter().any(|gap| gap.range.contains(&at))).collect();
                 expected = scan(&is_free);
-                prop_assert!(gaps.by_start.values().eq(&expected));
-                prop_assert_eq!(gaps.by_size.len(), expected.len());
-                let whole = expected.iter().filter(|gap| gap.is_whole_segment()).map(|gap| gap.range.clone());
-                prop_assert_eq!(gaps.whole_segments(), whole.collect::<Vec<_>>());
+                for (address, &is_free) in (0..).zip(&is_free) {
+                    prop_assert_eq!(gaps.contains(&(address..address + 1)), is_free);
+                }
             }
         }
     }

@@ -161,15 +161,12 @@ impl GraphPoolState {
                 return Ok(Some(pool_range));
             }
             let can_grow = |whole: &&PoolRange| whole.segment.growable().is_some_and(Growable::can_grow);
-            let last = space
-                .growing_segments()
-                .next_back()
-                .filter(can_grow)
-                .map(|whole| (whole.clone(), space.tail_of(whole)));
+            let last = space.growing_segments().next_back().filter(can_grow).cloned();
+            let last = last.map(|whole| (space.tail_of(&whole), whole));
             drop(space);
             match last {
-                Some((whole, tail)) if size > whole.range.end - tail => return Ok(None),
-                Some((whole, tail)) => {
+                Some((tail, whole)) if size > whole.range.end - tail => return Ok(None),
+                Some((tail, whole)) => {
                     let growable = whole.segment.growable().expect("the segment grows");
                     let bytes = (tail - whole.range.start + size) as usize;
                     if growable.try_grow_to(memory, bytes, site)?.is_none() {

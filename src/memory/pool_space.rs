@@ -71,7 +71,7 @@ impl PoolSpace {
     }
 
     /// Where the free addresses at the end of a segment start.
-    pub fn tail_of(&self, whole: &PoolRange) -> Address {
+    pub fn tail_of(&mut self, whole: &PoolRange) -> Address {
         self.gaps.tail_of(&whole.range)
     }
 
@@ -84,7 +84,7 @@ impl PoolSpace {
         self.gaps.contains(range)
     }
 
-    pub fn vacant_segments(&self) -> Vec<Range<u64>> {
+    pub fn vacant_segments(&mut self) -> Vec<Range<u64>> {
         self.gaps.whole_segments()
     }
 
@@ -98,7 +98,7 @@ impl PoolSpace {
                         Some(_) => self.growing.retain(|&start| start != range.start),
                         None => self.fixed_bytes -= range.end - range.start,
                     }
-                    self.gaps.take(range);
+                    self.gaps.remove_segment(&range);
                     drop(segment);
                 }
                 Err(segment) => {
