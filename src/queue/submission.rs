@@ -70,7 +70,14 @@ impl<'a> Submission<'a> {
     /// Orders this submission after `earlier`, and says whether that takes a wait.
     #[inline(never)]
     pub fn add_dependency(&mut self, earlier: SubmissionId) -> bool {
-        let needs_wait = earlier.queue() != self.queue.id && !self.queue.waited_for.lock().covers(earlier);
+        if earlier.queue() == self.queue.id {
+            return false;
+        }
+        // A launch's buffers often have the same hazard.
+        if self.dependencies.ids().contains(&earlier) {
+            return true;
+        }
+        let needs_wait = !self.queue.waited_for.lock().covers(earlier);
         if needs_wait {
             self.dependencies.insert(earlier);
         }
@@ -112,19 +119,21 @@ impl<'a> Submission<'a> {
                 other.predictor.add_wait(earlier.seq(), other.last_issued().seq());
             }
             let issued = match other.event_after(earlier) {
-                Ok(Some(event)) => self.issue_wait(queues, &event),
-                Ok(None) => Ok(()),
+                Ok(Some(event)) => self.issue_wait(queues, &event).map(|()| event.submission),
+                Ok(None) => Ok(earlier),
                 Err(error) => Err(error),
             };
-            if let Err(cause) = issued {
+            let waited = issued.or_else(|cause| {
                 tracing::warn!(%cause, "could not queue a wait; waiting on the host");
-                if let Err(error) = other.wait(earlier) {
+                other.wait(earlier).map(|()| earlier)
+            });
+            match waited {
+                Ok(awaited) => self.queue.waited_for.lock().insert(awaited),
+                Err(error) => {
                     result =
                         other.driver.check_alive().and_then(|()| Err(self.queue.driver.mark_lost(&error)));
-                    continue;
                 }
             }
-            self.queue.waited_for.lock().insert(earlier);
         }
         result
     }
@@ -135,9 +144,7 @@ impl<'a> Submission<'a> {
             queues.add_peer_wait(event);
         }
         // SAFETY: `event` keeps the driver's event alive, and a queue's stream never captures.
-        driver.check(unsafe { driver.wait_event(self.queue.raw(), event.raw) })?;
-        self.queue.waited_for.lock().insert(event.submission);
-        Ok(())
+        driver.check(unsafe { driver.wait_event(self.queue.raw(), event.raw) })
     }
 
     /// Returns true if the submission stays in the backlog. Otherwise the backlog has been issued.
@@ -197,6 +204,7 @@ impl Queue {
         let mut submission = Submission::new(self, self.lock_and_flush(), false);
         if submission.add_dependency(event.submission) {
             submission.issue_wait(queues, event)?;
+            self.waited_for.lock().insert(event.submission);
         }
         Ok(())
     }
