@@ -162,10 +162,7 @@ impl Unit<'_> {
             _ => HostSide { text, ..HostSide::default() },
         };
         if let Some(location) = &host_side.managed_variable {
-            bail!(
-                Unsupported,
-                "{location}: error: Twinlane lacks `__managed__` variables; use cudaMallocManaged"
-            );
+            bail!(Unsupported, "{location}: Twinlane lacks `__managed__` variables; use cudaMallocManaged");
         }
         warnings += &self.compile_text(&host_side.text, "c++-cpp-output", "-S", "s")?;
         let stubs = symbols::stubs(&read(&self.assemble()?)?)?;
@@ -174,7 +171,7 @@ impl Unit<'_> {
                 host_side.device_lambda.map_or(self.file.display().to_string(), |at| at.to_string());
             bail!(
                 Unsupported,
-                "{location}: error: host code passes a lambda to the kernel `{}`, which Twinlane cannot compile; \
+                "{location}: host code passes a lambda to the kernel `{}`, which Twinlane cannot compile; \
                  pass a struct with an `operator()`",
                 stub.name()
             );

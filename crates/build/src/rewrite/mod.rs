@@ -115,7 +115,7 @@ impl<'a> Rewriter<'a> {
                     let Some(after) = self.rewrite_launch(at) else {
                         bail!(
                             Compile,
-                            "{}: error: a launch has the form `kernel<<<grid, block>>>(arguments)`",
+                            "{}: a launch has the form `kernel<<<grid, block>>>(arguments)`",
                             self.location(at)
                         );
                     };

@@ -131,12 +131,13 @@ fn bad_input_is_reported_at_its_line_or_by_its_name() {
             "Twinlane lacks this function of cuBLAS",
         ),
         ("void elsewhere();\nint main() { elsewhere(); }", "elsewhere"),
-        ("\n__managed__ int x;\nint main() {}", "bad.cu:2: error: Twinlane lacks `__managed__`"),
+        ("\n__managed__ int x;\nint main() {}", "bad.cu:2: Twinlane lacks `__managed__`"),
         (
             "template <class F> __global__ void k(F f) { f(); }\nint main() { k<<<1, 1>>>([] __device__ () {}); }",
-            "bad.cu:2: error: host code passes a lambda",
+            "bad.cu:2: host code passes a lambda",
         ),
         ("__global__ void k(int n) {}\nint main() { int n; k<<<1, 1>>>(&n); }", "bad.cu:2"),
+        ("__global__ void k() {}\nint main() { k<<<1, 1>>>; }", "error: bad.cu:2: a launch has the form"),
         ("int not_main;", "no `main`"),
     ];
     for (source, cause) in cases {
