@@ -29,7 +29,7 @@ fn a_launch_wraps_exactly_the_expression_that_names_the_kernel() {
 #[test]
 fn a_launch_with_no_arguments_is_an_error_at_its_line() {
     let error = host_side("# 7 \"a.cu\"\n{\nk<<<1, 1>>>; }").err().unwrap();
-    assert!(error.to_string().starts_with("a.cu:8: error"), "{error}");
+    assert!(error.to_string().starts_with("a.cu:8: a launch has the form"), "{error}");
 }
 
 #[test]
