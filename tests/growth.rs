@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use twinlane::{Buffer, Graph, Stream};
+use twinlane::{Buffer, Graph, Stream, internals};
 
 use crate::support::{Rig, assert_all, assert_held, child, heap};
 
@@ -122,4 +122,24 @@ fn a_pipeline_costs_no_event_to_buffers_that_stay_on_one_stream_nor_once_it_has_
     };
     assert!(events().is_some());
     assert_eq!(events(), None);
+}
+
+#[test]
+fn a_deferred_producer_records_no_more_events_for_having_part_of_a_step_in_its_backlog() {
+    for launches in [30, 50, 70, 100] {
+        let rig = Rig::new();
+        internals::stop_flush_timer(rig.gpu());
+        let [producer, consumer] = rig.streams();
+        producer.set_deferred(true).unwrap();
+        let input = producer.zeros::<u32>(N).unwrap();
+        let mut seen = consumer.zeros::<u32>(N).unwrap();
+        let mut outputs = vec![produce(&rig, &producer, &input, launches)];
+        producer.flush().unwrap();
+        for step in 0..3 {
+            let calls = rig.calls.during(|| outputs.push(produce(&rig, &producer, &input, launches)));
+            assert!(calls.get("record_event") <= Some(&9), "step {step} of {launches} launches: {calls:?}");
+            rig.offset(&consumer, &mut seen, &outputs[step], 0).unwrap();
+        }
+        assert_all(&consumer, &seen, launches as u32);
+    }
 }

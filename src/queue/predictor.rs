@@ -23,18 +23,20 @@ pub(super) struct PipelinePredictor {
 }
 
 impl PipelinePredictor {
-    /// Learns that another queue waits for `awaited`, at a time when this queue has issued up to `issued`.
-    pub fn add_wait(&self, awaited: u64, issued: u64) {
-        let lag = issued.saturating_sub(awaited);
+    /// Learns that another queue waits for `awaited`, at a time when this queue has issued up to `issued`, and has issued
+    /// or deferred up to `submitted`.
+    pub fn add_wait(&self, awaited: u64, issued: u64, submitted: u64) {
+        // Deferred submissions count, or the first period would depend on how far the flusher has come.
+        let lag = submitted.saturating_sub(awaited);
         let last_awaited = self.last_awaited.load(Relaxed);
         let period = if last_awaited == 0 { lag } else { awaited.saturating_sub(last_awaited) };
-        // With no lag, an event that is recorded now covers no later work.
-        if lag == 0 || period <= lag / MAX_STEPS_OF_LAG {
+        // With nothing issued since, an event that is recorded now covers no later work.
+        if issued <= awaited || period <= lag / MAX_STEPS_OF_LAG {
             return;
         }
         self.last_awaited.store(awaited, Relaxed);
         self.period.store(period, Relaxed);
-        self.end.store(issued + 2 * period + 1, Relaxed);
+        self.end.store(submitted + 2 * period + 1, Relaxed);
     }
 
     /// Whether to record an event after submission `seq`, which writes a recent allocation.

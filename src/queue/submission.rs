@@ -116,7 +116,11 @@ impl<'a> Submission<'a> {
         for &earlier in std::mem::take(&mut self.dependencies).ids() {
             let other = queues.get(earlier.queue());
             if self.awaits_recent_allocation && !other.is_known_complete(earlier) {
-                other.predictor.add_wait(earlier.seq(), other.last_issued().seq());
+                other.predictor.add_wait(
+                    earlier.seq(),
+                    other.last_issued().seq(),
+                    other.last_submitted().seq(),
+                );
             }
             let issued = match other.event_after(earlier) {
                 Ok(Some(event)) => self.issue_wait(queues, &event).map(|()| event.submission),
