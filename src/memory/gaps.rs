@@ -30,7 +30,7 @@ struct GapSizeKey {
 
 /// Disjoint gaps. Adjacent gaps of one segment are merged. Gaps of different segments are never merged, because each
 /// segment has its own access history.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Gaps {
     by_start: BTreeMap<Address, Gap>,
     by_size: BTreeSet<GapSizeKey>,
@@ -113,16 +113,22 @@ impl Gaps {
         Some(Gap { range, segment })
     }
 
+    /// Removes `range` from the gap that contains it.
+    fn split(&mut self, range: Range<u64>) -> Option<Gap> {
+        let start = self.around(&range)?.range.start;
+        let gap = self.remove(start)?;
+        for remainder in [gap.range.start..range.start, range.end..gap.range.end] {
+            if !remainder.is_empty() {
+                self.insert(Gap { range: remainder, segment: gap.segment.clone() });
+            }
+        }
+        Some(Gap { range, segment: gap.segment })
+    }
+
     /// Removes the ranges that have been taken from their gaps.
     fn split_gaps(&mut self) {
         while let Some((start, end)) = self.unsplit.pop_first() {
-            let around = self.around(&(start..end)).map(|gap| gap.range.start);
-            let gap = around.and_then(|at| self.remove(at)).expect("the range was taken from a gap");
-            for remainder in [gap.range.start..start, end..gap.range.end] {
-                if !remainder.is_empty() {
-                    self.insert(Gap { range: remainder, segment: gap.segment.clone() });
-                }
-            }
+            self.split(start..end).expect("the range was taken from a gap");
         }
     }
 
@@ -131,7 +137,7 @@ impl Gaps {
         self.split_gaps();
         let mut candidates = self.by_size.range(GapSizeKey { size, start: 0 }..);
         let start = candidates.find(|key| is_usable(&self.by_start[&key.start]))?.start;
-        self.take(start..start + size)
+        self.split(start..start + size)
     }
 
     /// Where the free addresses at the end of a segment start.
@@ -181,7 +187,7 @@ mod tests {
     proptest! {
         #[test]
         fn the_indexes_find_what_a_scan_finds(
-            steps in prop::collection::vec((0..7, 0u64..40, 1u64..9, any::<prop::sample::Index>()), 1..100)
+            steps in prop::collection::vec((0..4, 0u64..40, 1u64..9, any::<prop::sample::Index>()), 1..100)
         ) {
             let mut gaps = Gaps::default();
             for segment in SEGMENTS {
@@ -197,20 +203,11 @@ mod tests {
                     let taken = gaps.take_best_fit(size, |_| true);
                     prop_assert_eq!(&taken, &best.map(|gap| part(gap, gap.range.start)));
                     live.extend(taken);
-                } else if action <= 2 {
+                } else if action == 1 {
                     let around = expected.iter().find(|gap| gap.range.start <= start && start + size <= gap.range.end);
                     let taken = gaps.take(start..start + size);
                     prop_assert_eq!(&taken, &around.map(|gap| part(gap, start)));
                     live.extend(taken);
-                } else if action == 3 {
-                    let whole = expected.iter().filter(|gap| gap.is_whole_segment()).map(|gap| gap.range.clone());
-                    prop_assert_eq!(gaps.whole_segments(), whole.collect::<Vec<_>>());
-                    prop_assert!(gaps.by_start.values().eq(&expected));
-                    prop_assert_eq!(gaps.by_size.len(), expected.len());
-                } else if action == 4 {
-                    let segment = index.get(&SEGMENTS).clone();
-                    let tail = expected.iter().find(|gap| gap.range.end == segment.end);
-                    prop_assert_eq!(gaps.tail_of(&segment), tail.map_or(segment.end, |gap| gap.range.start));
                 } else if !live.is_empty() {
                     gaps.add(live.swap_remove(index.index(live.len())));
                 }
@@ -219,6 +216,16 @@ mod tests {
                 for (address, &is_free) in (0..).zip(&is_free) {
                     prop_assert_eq!(gaps.contains(&(address..address + 1)), is_free);
                 }
+                // These queries split gaps, so they run on copies and the next step still meets unsplit ranges.
+                for segment in SEGMENTS {
+                    let tail = expected.iter().find(|gap| gap.range.end == segment.end);
+                    prop_assert_eq!(gaps.clone().tail_of(&segment), tail.map_or(segment.end, |gap| gap.range.start));
+                }
+                let mut copy = gaps.clone();
+                let whole = expected.iter().filter(|gap| gap.is_whole_segment()).map(|gap| gap.range.clone());
+                prop_assert_eq!(copy.whole_segments(), whole.collect::<Vec<_>>());
+                prop_assert!(copy.by_start.values().eq(&expected));
+                prop_assert_eq!(copy.by_size.len(), expected.len());
             }
         }
     }
