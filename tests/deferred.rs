@@ -5,6 +5,7 @@ mod failures;
 mod flushes;
 mod handover;
 mod loops;
+mod low_latency;
 mod replays;
 mod transfers;
 

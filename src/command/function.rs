@@ -17,6 +17,8 @@ pub(crate) struct Function {
     pub raw: RawFunction,
     /// The form for programmatic dependent launch. Unset until the form is loaded or known not to exist.
     pub overlappable: OnceLock<Option<RawFunction>>,
+    /// Set after `overlappable`, once the form is loaded or known not to exist.
+    pub low_latency: OnceLock<Option<LowLatencyFunction>>,
     /// Whether the kernel places its own wait for its parents, and so does work before it.
     pub has_own_wait: bool,
     pub max_threads_per_block: u32,
@@ -24,6 +26,14 @@ pub(crate) struct Function {
     /// Whether the driver has accepted a launch from a deferring stream.
     pub has_launched: AtomicBool,
     pub kernel: WeakKernel,
+}
+
+/// The kernel of a [`LowLatencyModule`](twinlane_backend::LowLatencyModule), whose fields these are.
+#[derive(Clone, Copy)]
+pub(crate) struct LowLatencyFunction {
+    pub raw: RawFunction,
+    pub early_parameters: u64,
+    pub splits_blocks: bool,
 }
 
 impl Function {
@@ -34,6 +44,7 @@ impl Function {
             name: name.into(),
             raw,
             overlappable: OnceLock::new(),
+            low_latency: OnceLock::new(),
             has_own_wait: false,
             max_threads_per_block: info.max_threads_per_block,
             static_shared_memory: info.static_shared_memory,

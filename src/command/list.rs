@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use twinlane_backend::{Access as Extent, Launch, RawFunction};
+use twinlane_backend::{Access as Extent, Address, Launch, RawFunction};
 
 use super::{KernelLaunch, LaunchShape};
 use crate::track::RangeAccess;
@@ -149,15 +149,29 @@ impl LaunchList {
         self.shape(index) == other.shape(index) && self.words(index) == other.words(index)
     }
 
+    /// The words of each argument of one launch.
+    #[inline]
+    fn arguments(&self, index: usize) -> impl Iterator<Item = &[u64]> {
+        let mut rest = self.words(index);
+        self.sizes[self.launches[index].sizes.range()].iter().map(move |&size| {
+            let argument;
+            (argument, rest) = rest.split_at(words_of(size as usize));
+            argument
+        })
+    }
+
+    /// The indices of the arguments of one launch that hold `address`.
+    pub fn parameters_holding(&self, index: usize, address: Address) -> impl Iterator<Item = usize> {
+        self.arguments(index)
+            .enumerate()
+            .filter(move |(_, words)| words.contains(&address))
+            .map(|(parameter, _)| parameter)
+    }
+
     /// Appends a pointer to each argument of one launch.
     #[inline]
     pub fn push_values(&self, index: usize, values: &mut impl Extend<*const c_void>) {
-        let mut words = self.words(index);
-        values.extend(self.sizes[self.launches[index].sizes.range()].iter().map(|&size| {
-            let value = words.as_ptr().cast();
-            words = &words[words_of(size as usize)..];
-            value
-        }));
+        values.extend(self.arguments(index).map(|words| words.as_ptr().cast()));
     }
 
     /// One launch as a backend takes it. `values` came from [`push_values`](Self::push_values).

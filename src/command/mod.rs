@@ -23,7 +23,7 @@ use twinlane_backend::{
     Address, ConditionKind, Direction, Exchange, Gemm, HostFn, Number, Pattern, RawContext, RawStream, Result,
 };
 
-pub(crate) use self::function::Function;
+pub(crate) use self::function::{Function, LowLatencyFunction};
 pub(crate) use self::issue::{IssueError, issue};
 pub(crate) use self::launch::{Argument, KernelLaunch, LaunchShape, Passing};
 pub(crate) use self::list::LaunchList;

@@ -1,8 +1,9 @@
 //! The driver's graph for one kind of segment: building it, patching it and launching it.
 
-use twinlane_backend::{KernelNode, Launch, RawExec, RawFunction, RawGraph, RawNode, Result};
+use twinlane_backend::{KernelNode, Launch, RawExec, RawGraph, RawNode, Result};
 
 use super::edges::{Edges, LaunchSet, members};
+use super::form::NodeFunction;
 use super::segment::{CommandSegment, NodeType};
 use crate::command::LaunchList;
 use crate::driver::Driver;
@@ -18,12 +19,14 @@ pub(super) struct SegmentGraph {
     pub edges: Edges,
     /// How often a graph for this kind of segment has been replaced because it lacked an edge.
     pub edge_misses: usize,
-    /// The launches that would overlap if their kernels' overlappable forms had been loaded.
-    pub lacks_overlap: LaunchSet,
+    /// Whether a graph for this kind of segment has been replaced because a low-latency form did not suit.
+    pub has_missed_form: bool,
+    /// The launches that could overlap, and whose kernels' forms for that had not all been loaded.
+    pub lacks_forms: LaunchSet,
     template: RawGraph,
     pub executable: RawExec,
     nodes: Vec<RawNode>,
-    functions: Vec<RawFunction>,
+    functions: Vec<NodeFunction>,
     /// What the executable would launch now.
     parameters: LaunchList,
     /// A submission that is complete only once the graph's launches are.
@@ -35,6 +38,8 @@ pub(super) struct SegmentGraph {
 pub(super) enum Miss {
     /// The segment's addresses need an edge that the graph lacks. The graph is unchanged.
     Edge,
+    /// A launch does not suit its node's low-latency form. The graph is unchanged.
+    Form,
     /// The driver has refused a patch. The graph must not be launched again.
     Patch,
 }
@@ -45,10 +50,11 @@ impl SegmentGraph {
         driver: &Driver,
         segment: &CommandSegment,
         edges: Edges,
+        has_missed_form: bool,
         launch: SubmissionId,
     ) -> Result<Option<Self>> {
         let mut overlappable_launches: LaunchSet = 0;
-        let mut lacks_overlap = 0;
+        let mut lacks_forms = 0;
         let mut functions = Vec::new();
         let mut parents = Vec::new();
         let mut values = vec![Vec::new(); segment.len()];
@@ -56,17 +62,13 @@ impl SegmentGraph {
         let has_own_waits = segment.functions.iter().any(|function| function.has_own_wait);
         let never_overlapped = if has_own_waits { segment.transfers } else { 0 };
         for (index, function) in segment.functions.iter().enumerate() {
-            let form = if segment.types[index].is_overlappable() && never_overlapped & 1 << index == 0 {
-                function.overlappable.get()
-            } else {
-                Some(&None)
-            };
-            if form.is_none() {
-                lacks_overlap |= 1 << index;
+            let mut form = NodeFunction::Plain(function.raw);
+            if segment.types[index].is_overlappable() && never_overlapped & 1 << index == 0 {
+                form = NodeFunction::fastest(segment, index, !has_missed_form);
+                lacks_forms |= LaunchSet::from(function.low_latency.get().is_none()) << index;
             }
-            let overlappable = form.copied().flatten();
-            overlappable_launches |= LaunchSet::from(overlappable.is_some()) << index;
-            functions.push(overlappable.unwrap_or(function.raw));
+            overlappable_launches |= LaunchSet::from(form.can_overlap()) << index;
+            functions.push(form);
             parents.push(members(edges.parents[index]).map(|parent| parent as u32).collect::<Vec<_>>());
             segment.launches.push_values(index, &mut values[index]);
         }
@@ -75,7 +77,8 @@ impl SegmentGraph {
             // Unlike in a capture, a waiting kernel may keep another branch off the card. At worst the launches then run one
             // after another, as they would without deferral.
             let overlap = parent_set != 0 && (parent_set | 1 << index) & !overlappable_launches == 0;
-            let launch = Launch { overlap, ..segment.launches.raw(index, functions[index], &values[index]) };
+            let launch = segment.launches.raw(index, functions[index].raw(), &values[index]);
+            let launch = Launch { overlap, ..functions[index].reshape(launch, driver) };
             kernels.push(KernelNode { launch, parents: &parents[index] });
         }
 
@@ -99,7 +102,8 @@ impl SegmentGraph {
             types: segment.types.clone(),
             edges,
             edge_misses: 0,
-            lacks_overlap,
+            has_missed_form,
+            lacks_forms,
             template,
             executable,
             nodes,
@@ -116,8 +120,8 @@ impl SegmentGraph {
 
     /// Whether the forms that the graph lacked have been loaded since it was built.
     pub fn could_overlap_more(&self, segment: &CommandSegment) -> bool {
-        self.lacks_overlap != 0
-            && members(self.lacks_overlap).all(|index| segment.functions[index].overlappable.get().is_some())
+        self.lacks_forms != 0
+            && members(self.lacks_forms).all(|index| segment.functions[index].low_latency.get().is_some())
     }
 
     /// Gives the executable the segment's parameters, and returns how many nodes had others.
@@ -135,11 +139,16 @@ impl SegmentGraph {
         if !self.edges.are_enough_for(segment, moved) {
             return Err(Miss::Edge);
         }
+        let suits = |index: usize| self.functions[index].suits(segment, index);
+        if changed | moved != 0 && !(0..segment.len()).all(suits) {
+            return Err(Miss::Form);
+        }
         if driver.capabilities().observes_accesses {
             changed |= moved;
         }
         for index in members(changed) {
-            let patched = segment.launches.with_raw(index, self.functions[index], |launch| {
+            let patched = segment.launches.with_raw(index, self.functions[index].raw(), |launch| {
+                let launch = self.functions[index].reshape(launch, driver);
                 // SAFETY: this thread has taken the graph out of the cache, and the node has this function.
                 driver.check(unsafe { driver.patch_kernel(self.executable, self.nodes[index], &launch) })
             });

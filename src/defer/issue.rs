@@ -70,7 +70,7 @@ impl Deferral {
                 return Some(self.launch_graph(queue, segment, ReadyGraph { graph, patched: Some(patched) }));
             }
             Some(Err(Miss::Patch)) => self.evict(vec![*graph]),
-            Some(Err(Miss::Edge)) | None => {
+            Some(Err(Miss::Edge | Miss::Form)) | None => {
                 let evicted = self.cache.lock().put(graph);
                 self.evict(evicted);
             }
@@ -90,12 +90,12 @@ impl Deferral {
                 return Err(SingleCause::New);
             }
             drop(cache);
-            return self.build_graph(queue, segment, None, 0);
+            return self.build_graph(queue, segment, None, None);
         };
         drop(cache);
 
         if graph.could_overlap_more(segment)
-            && let Ok(better) = self.build_graph(queue, segment, Some(&graph.edges), graph.edge_misses)
+            && let Ok(better) = self.build_graph(queue, segment, Some(&graph), None)
         {
             self.evict(vec![*graph]);
             return Ok(better);
@@ -104,9 +104,8 @@ impl Deferral {
             Ok(patched) => return Ok(ReadyGraph { graph, patched: Some(patched) }),
             Err(miss) => miss,
         };
-        let edge_misses = graph.edge_misses + usize::from(miss == Miss::Edge);
-        let replacement = self.build_graph(queue, segment, Some(&graph.edges), edge_misses);
-        if miss == Miss::Edge && replacement.is_err() {
+        let replacement = self.build_graph(queue, segment, Some(&graph), Some(miss));
+        if miss != Miss::Patch && replacement.is_err() {
             // The graph still suits the addresses that it was built for.
             let evicted = self.cache.lock().put(graph);
             self.evict(evicted);
@@ -116,13 +115,14 @@ impl Deferral {
         replacement
     }
 
+    /// The graph replaces `earlier`, because of `miss` or to use forms that have been loaded since.
     #[cold]
     fn build_graph(
         &self,
         queue: &Queue,
         segment: &CommandSegment,
-        earlier_edges: Option<&Edges>,
-        edge_misses: usize,
+        earlier: Option<&SegmentGraph>,
+        miss: Option<Miss>,
     ) -> Result<ReadyGraph, SingleCause> {
         // The flusher serves every queue of the device, so it takes no time to build.
         if flusher::is_this_thread() {
@@ -133,15 +133,18 @@ impl Deferral {
         }
         let _collectives_excluded = self.prepare_instantiation(segment)?;
         self.cache.lock().pay_for_build(segment.len());
+        let edge_misses =
+            earlier.map_or(0, |graph| graph.edge_misses) + usize::from(miss == Some(Miss::Edge));
+        let has_missed_form = earlier.is_some_and(|graph| graph.has_missed_form) || miss == Some(Miss::Form);
         let max_branches = if edge_misses < MAX_EDGE_MISSES { MAX_BRANCHES } else { 1 };
-        let edges = Edges::new(segment, earlier_edges, max_branches);
-        let built = SegmentGraph::build(&self.driver, segment, edges, first_unissued(queue));
+        let edges = Edges::new(segment, earlier.map(|graph| &graph.edges), max_branches);
+        let built = SegmentGraph::build(&self.driver, segment, edges, has_missed_form, first_unissued(queue));
         if let Err(error) = &built {
             tracing::debug!(device = self.driver.name, %error, "could not build a graph for deferred work");
         }
         let mut graph = Box::new(built.ok().flatten().ok_or(SingleCause::NoGraph)?);
         graph.edge_misses = edge_misses;
-        self.wanted.add_overlappable(members(graph.lacks_overlap).map(|index| &segment.functions[index]));
+        self.wanted.add_overlappable(members(graph.lacks_forms).map(|index| &segment.functions[index]));
         self.cache.lock().stats.graphs_built += 1;
         Ok(ReadyGraph { graph, patched: None })
     }

@@ -10,7 +10,7 @@
 //! |---|---|
 //! | Which commands are deferred | `deferrable`, `transfers` |
 //! | Where a segment ends | `backlog`, `boundaries`, `flusher`, and `queue::flush` for the calls that need the work |
-//! | How a segment is issued | `issue`, `cache`, `graph`, `edges`, `evict` |
+//! | How a segment is issued | `issue`, `cache`, `graph`, `edges`, `form`, `evict` |
 //! | Issuing a segment on another thread | `handover`, `flusher` |
 //! | A launch that the driver refuses | `failure` |
 //! | Driver calls that may wait for the whole device | `idle`, `wanted` |
@@ -23,6 +23,7 @@ mod edges;
 mod evict;
 mod failure;
 mod flusher;
+mod form;
 mod graph;
 mod handover;
 mod idle;

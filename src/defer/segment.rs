@@ -21,12 +21,14 @@ pub(super) struct NodeType(u64);
 impl NodeType {
     const BARRIER: u64 = 1;
     const OVERLAPPABLE: u64 = 2;
+    const OUTSIDE_WRITERS: u64 = 4;
 
     #[inline(always)]
-    fn new(function: &Function, is_barrier: bool, is_overlappable: bool) -> Self {
+    fn new(function: &Function, is_barrier: bool, is_overlappable: bool, has_outside_writers: bool) -> Self {
         let barrier = if is_barrier { Self::BARRIER } else { 0 };
         let overlappable = if is_overlappable { Self::OVERLAPPABLE } else { 0 };
-        Self(function.id << 2 | barrier | overlappable)
+        let outside_writers = if has_outside_writers { Self::OUTSIDE_WRITERS } else { 0 };
+        Self(function.id << 3 | barrier | overlappable | outside_writers)
     }
 
     /// The launch may reach memory that is not among its extents, so nothing runs beside it.
@@ -37,6 +39,11 @@ impl NodeType {
     /// The launch is small enough for programmatic dependent launch.
     pub fn is_overlappable(self) -> bool {
         self.0 & Self::OVERLAPPABLE != 0
+    }
+
+    /// Another process, library or stream may write the launch's memory while an earlier launch waits for its signal.
+    pub fn has_outside_writers(self) -> bool {
+        self.0 & Self::OUTSIDE_WRITERS != 0
     }
 
     #[inline(always)]
@@ -110,9 +117,11 @@ impl CommandSegment {
         accesses: &[RangeAccess<'_>],
     ) -> NodeType {
         let launch = self.len();
+        let mut has_outside_writers = false;
         for (operand, RangeAccess { range, access, .. }) in memory.iter().zip(accesses) {
+            let resource = operand.region.memory;
+            has_outside_writers |= access.is_unordered() || resource.is_open_to_others();
             if access.writes() && !range.is_empty() {
-                let resource = operand.region.memory;
                 self.has_imports |= resource.is_imported();
                 self.outputs.push(Output {
                     launch,
@@ -124,7 +133,7 @@ impl CommandSegment {
             }
         }
         let is_overlappable = is_overlappable(device, function, self.launches.shape(launch));
-        let node_type = NodeType::new(function, is_barrier, is_overlappable);
+        let node_type = NodeType::new(function, is_barrier, is_overlappable, has_outside_writers);
         self.functions.push(function.clone());
         self.types.push(node_type);
         node_type

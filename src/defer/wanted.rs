@@ -79,8 +79,7 @@ fn load_if_idle(device: &Device) {
     let functions = std::mem::take(&mut *wanted.overlappable.lock());
     for function in &functions {
         if let Some(kernel) = function.kernel.upgrade() {
-            kernel.overlappable_function(|| is_idle(device));
-            is_done &= function.overlappable.get().is_some();
+            is_done &= kernel.load_forms(|| is_idle(device));
         }
     }
     if !is_done {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Weak};
 
-use twinlane_backend::{Error, FunctionInfo, RawFunction, Result};
+use twinlane_backend::{FunctionInfo, RawFunction, Result};
 use twinlane_compile::KernelInfo;
 
 use super::grid::GridLimits;
@@ -13,7 +13,6 @@ use super::module::Code;
 use super::parameter::Parameter;
 use crate::command::{Function, LaunchShape};
 use crate::device::Device;
-use crate::driver::gate::DRIVER_ENTRY_TIMEOUT;
 use crate::memory::{Operand, Region};
 use crate::track::Access;
 
@@ -36,8 +35,8 @@ impl WeakKernel {
 }
 
 pub(super) struct KernelState {
-    code: Arc<Code>,
-    info: KernelInfo,
+    pub code: Arc<Code>,
+    pub info: KernelInfo,
     parameters: Option<Box<[Parameter]>>,
     function: Arc<Function>,
     pub limits: GridLimits,
@@ -54,6 +53,7 @@ impl Kernel {
             function.has_own_wait = code.with_own_wait.contains(&info.symbol);
             if code.program.ptx.is_none() || code.program.mutable_globals {
                 function.overlappable.get_or_init(|| None);
+                function.low_latency.get_or_init(|| None);
             }
             KernelState {
                 parameters: info.parameters.clone().map(|all| all.into_iter().map(Parameter::new).collect()),
@@ -146,37 +146,6 @@ impl Kernel {
         driver.check(unsafe { driver.allow_shared_memory(self.function().raw, bytes) })?;
         self.0.has_opted_in.store(true, Release);
         Ok(())
-    }
-
-    /// The kernel's function for programmatic dependent launch, from rewritten PTX, if there can be one.
-    ///
-    /// The first call loads the function if `may_load` agrees.
-    pub(crate) fn overlappable_function(&self, may_load: impl FnOnce() -> bool) -> Option<RawFunction> {
-        fn give_up<T>(error: Error) -> Option<T> {
-            tracing::warn!(%error, "could not load a kernel's overlapping form; its launches will not overlap");
-            None
-        }
-        if let Some(known) = self.function().overlappable.get() {
-            return *known;
-        }
-        let code = &self.0.code;
-        let ptx = code.program.ptx.as_ref()?;
-        if !may_load() {
-            return None;
-        }
-        let driver = self.device().driver();
-        // Another thread may have queued a collective since the device was seen to be idle.
-        let _collectives_excluded = driver.collectives.try_exclude(DRIVER_ENTRY_TIMEOUT)?;
-        // The capture can do without this function, so the load does not make room.
-        // SAFETY: the PTX came from the compiler.
-        let load_module = || driver.check(unsafe { driver.load_overlapped(ptx) }).unwrap_or_else(give_up);
-        *self.function().overlappable.get_or_init(|| {
-            let module = (*code.modules.overlappable.get_or_init(load_module))?;
-            // SAFETY: the module is loaded.
-            let found = driver.check(unsafe { driver.function(module, &self.0.info.symbol) });
-            let (function, info) = found.map_or_else(give_up, Some)?;
-            (info.max_threads_per_block as usize >= self.max_threads_per_block()).then_some(function)
-        })
     }
 }
 

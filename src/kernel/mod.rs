@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod cluster;
 mod cooperative;
+mod forms;
 mod function;
 mod grid;
 mod launch;

@@ -25,11 +25,14 @@ pub(super) struct RawModules {
     plain: RawModule,
     /// The module for programmatic dependent launch, loaded when a graph first wants it.
     pub overlappable: OnceLock<Option<RawModule>>,
+    /// A module for each kernel whose low-latency form is loaded.
+    pub low_latency: Mutex<Vec<RawModule>>,
 }
 
 impl RawModules {
     fn unload(&self, driver: &Driver) {
-        for module in self.overlappable.get().into_iter().flatten().chain([&self.plain]) {
+        let low_latency = std::mem::take(&mut *self.low_latency.lock());
+        for module in self.overlappable.get().into_iter().flatten().chain(&low_latency).chain([&self.plain]) {
             // SAFETY: nothing can launch from the module any more, and its launches are over.
             driver.log_release("a module", unsafe { driver.unload_module(*module) });
         }
@@ -182,7 +185,8 @@ impl Device {
             driver.check(unsafe { driver.load_module(&image) })
         })?;
         tracing::debug!(device = %self, kernels = program.kernels.as_ref().map(Vec::len), "loaded a module");
-        let modules = Arc::new(RawModules { plain, overlappable: OnceLock::new() });
+        let modules =
+            Arc::new(RawModules { plain, overlappable: OnceLock::new(), low_latency: Mutex::default() });
         let to_unload = modules.clone();
         let release = move |device: &Device, launches| {
             let driver = device.driver().clone();

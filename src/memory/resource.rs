@@ -320,6 +320,12 @@ impl Resource {
         matches!(*self.backing, Backing::Pinned(_))
     }
 
+    /// Whether the host, another process or another library can write the memory by itself.
+    #[inline]
+    pub fn is_open_to_others(&self) -> bool {
+        matches!(*self.backing, Backing::Pinned(_) | Backing::Ipc { .. } | Backing::Imported(_))
+    }
+
     pub fn is_object(&self) -> bool {
         matches!(*self.backing, Backing::Object(_))
     }

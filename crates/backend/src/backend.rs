@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use crate::{
     Access, Address, Capabilities, Collective, Direction, FunctionInfo, Gemm, HostFn, IpcKey,
-    KernelAttributes, KernelNode, KernelStart, Launch, Link, Membership, MemoryInfo, Pattern, PitchedCopy,
-    Priority, Properties, RawContext, RawEvent, RawExec, RawFunction, RawGraph, RawModule, RawNode,
-    RawStream, Result, Step, TiledTensor, UniqueId,
+    KernelAttributes, KernelNode, KernelStart, Launch, Link, LowLatencyModule, Membership, MemoryInfo,
+    Pattern, PitchedCopy, Priority, Properties, RawContext, RawEvent, RawExec, RawFunction, RawGraph,
+    RawModule, RawNode, RawStream, Result, Step, TiledTensor, UniqueId,
 };
 
 /// Which of a card's contexts to open.
@@ -194,6 +194,11 @@ pub trait Backend: Send + Sync {
     /// memory, so that they can be launched with [`Launch::overlap`]. `None` where that cannot be
     /// done or shown safe.
     unsafe fn load_overlapped(&self, _ptx: &[u8]) -> Result<Option<RawModule>> {
+        Ok(None)
+    }
+    /// Like [`load_overlapped`](Self::load_overlapped), for one kernel of PTX for which that call has succeeded. `None` where
+    /// the kernel would end no sooner.
+    unsafe fn load_low_latency(&self, _ptx: &[u8], _symbol: &str) -> Result<Option<LowLatencyModule>> {
         Ok(None)
     }
     /// Unloads a module whose kernels are done. May wait for the whole device.

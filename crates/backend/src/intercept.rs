@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use crate::{
     Access, Address, Backend, Capabilities, Collective, Direction, FunctionInfo, Gemm, HostFn, IpcKey,
-    KernelAttributes, KernelNode, KernelStart, Launch, Link, Membership, MemoryInfo, Pattern, PitchedCopy,
-    Priority, Properties, RawContext, RawEvent, RawExec, RawFunction, RawGraph, RawModule, RawNode,
-    RawStream, Result, Step, TiledTensor, UniqueId,
+    KernelAttributes, KernelNode, KernelStart, Launch, Link, LowLatencyModule, Membership, MemoryInfo,
+    Pattern, PitchedCopy, Priority, Properties, RawContext, RawEvent, RawExec, RawFunction, RawGraph,
+    RawModule, RawNode, RawStream, Result, Step, TiledTensor, UniqueId,
 };
 
 /// On which side of a call a hook runs.
@@ -143,6 +143,17 @@ impl<H: Fn(&'static str, Phase) -> Result<()> + Send + Sync + 'static> Backend f
                 None => Ok(()),
             };
             self.around("load_overlapped", false, || self.inner.load_overlapped(ptx), undo)
+        }
+    }
+
+    unsafe fn load_low_latency(&self, ptx: &[u8], symbol: &str) -> Result<Option<LowLatencyModule>> {
+        // SAFETY: the caller keeps the inner backend's contract, and the undo gets a module just loaded.
+        unsafe {
+            let undo = |loaded| match loaded {
+                Some(LowLatencyModule { module, .. }) => self.inner.unload_module(module),
+                None => Ok(()),
+            };
+            self.around("load_low_latency", false, || self.inner.load_low_latency(ptx, symbol), undo)
         }
     }
 

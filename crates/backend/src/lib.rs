@@ -26,6 +26,6 @@ pub use handle::{
 pub use intercept::{Intercept, Phase};
 pub use tensor_map::{TensorElement, TiledTensor};
 pub use work::{
-    Access, BufferEvent, Direction, FunctionInfo, HostFn, KernelNode, KernelStart, Launch, MemoryInfo,
-    Pattern, PitchedCopy,
+    Access, BufferEvent, Direction, FunctionInfo, HostFn, KernelNode, KernelStart, Launch, LowLatencyModule,
+    MemoryInfo, Pattern, PitchedCopy,
 };

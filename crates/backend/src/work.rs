@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::{Address, RawFunction};
+use crate::{Address, RawFunction, RawModule};
 
 /// A range of memory that an operation touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,19 @@ pub struct Launch<'a> {
     /// The kernel may start before its predecessors end. Only set in a graph, for a function of a module
     /// from [`load_overlapped`](crate::Backend::load_overlapped) whose predecessors are all such kernels.
     pub overlap: bool,
+}
+
+/// A module with one kernel, in an overlapped form that ends sooner but suits only some launches.
+#[derive(Clone, Copy, Debug)]
+pub struct LowLatencyModule {
+    /// The module, in which the kernel has its usual symbol.
+    pub module: RawModule,
+    /// One bit for each parameter through which the kernel loads before it waits. No earlier launch of the graph may write
+    /// that memory. If any bit is set, the kernel's children can start before its parents have ended.
+    pub early_parameters: u64,
+    /// Whether the grid's z axis counts the parts of a block, in place of blocks. The kernel then sees a grid of depth
+    /// one, whose blocks are that many times as wide. A block of several parts must have whole warps along x in each.
+    pub splits_blocks: bool,
 }
 
 /// When a kernel that was captured with [`Launch::overlap`] may start, in place of the default: once its predecessors

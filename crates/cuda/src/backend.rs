@@ -10,9 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use twinlane_backend::{
     Address, Backend, Capabilities, Collective, Direction, ErrorKind, FunctionInfo, Gemm, GemmElement,
-    HostFn, IpcKey, KernelAttributes, KernelNode, KernelStart, Launch, Link, Membership, MemoryInfo, Pattern,
-    PitchedCopy, Priority, Properties, RawContext, RawEvent, RawExec, RawFunction, RawGraph, RawModule,
-    RawNode, RawStream, Result, Step, TiledTensor, UniqueId,
+    HostFn, IpcKey, KernelAttributes, KernelNode, KernelStart, Launch, Link, LowLatencyModule, Membership,
+    MemoryInfo, Pattern, PitchedCopy, Priority, Properties, RawContext, RawEvent, RawExec, RawFunction,
+    RawGraph, RawModule, RawNode, RawStream, Result, Step, TiledTensor, UniqueId,
 };
 use twinlane_cuda_sys::driver::*;
 use twinlane_cuda_sys::nvtx::Nvtx;
@@ -281,6 +281,10 @@ impl Backend for Device {
 
     unsafe fn load_overlapped(&self, ptx: &[u8]) -> Result<Option<RawModule>> {
         module::load_overlapped(self, ptx)
+    }
+
+    unsafe fn load_low_latency(&self, ptx: &[u8], symbol: &str) -> Result<Option<LowLatencyModule>> {
+        module::load_low_latency(self, ptx, symbol)
     }
 
     unsafe fn unload_module(&self, module: RawModule) -> Result<()> {

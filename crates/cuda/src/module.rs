@@ -7,13 +7,15 @@ use std::ffi::{c_char, c_void};
 use std::ptr::{null, null_mut};
 
 use twinlane_backend::{
-    Address, ErrorKind, FunctionInfo, KernelAttributes, RawFunction, RawModule, Result, bail, error,
+    Address, ErrorKind, FunctionInfo, KernelAttributes, LowLatencyModule, RawFunction, RawModule, Result,
+    bail, error,
 };
 use twinlane_cuda_sys::driver::*;
 use twinlane_loader::ffi::{self, Image};
 
 use crate::call::relaxed_capture;
 use crate::device::Device;
+use crate::overlap::low_latency::{self, LowLatencyPtx};
 use crate::status::Status;
 use crate::{assemble, overlap, ptx};
 
@@ -68,19 +70,36 @@ pub(crate) unsafe fn load_overlapped(device: &Device, image: &[u8]) -> Result<Op
     if !device.capabilities.overlapped_launch {
         return Ok(None);
     }
-    let text = ptx::text(image).ok_or_else(|| "it is not PTX".to_owned());
-    let why = match text.and_then(overlap::rewrite) {
-        Ok(rewritten) => match load(device, rewritten.as_bytes()) {
-            Ok(module) => return Ok(Some(module)),
-            Err(error) if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::OutOfMemory) => {
-                return Err(error);
-            }
-            Err(error) => error.to_string(),
-        },
-        Err(why) => why,
+    let loaded = match ptx_of(image).and_then(overlap::rewrite) {
+        Ok(rewritten) => load_rewritten(device, &rewritten)?,
+        Err(why) => Err(why),
     };
-    tracing::info!(why, "launches of a module's kernels will not overlap");
-    Ok(None)
+    Ok(loaded.inspect_err(|why| tracing::info!(why, "launches of a module's kernels will not overlap")).ok())
+}
+
+pub(crate) unsafe fn load_low_latency(
+    device: &Device,
+    image: &[u8],
+    symbol: &str,
+) -> Result<Option<LowLatencyModule>> {
+    let loaded = match ptx_of(image).and_then(|text| low_latency::rewrite(text, symbol)) {
+        Ok(LowLatencyPtx { text, early_parameters, splits_blocks }) => load_rewritten(device, &text)?
+            .map(|module| LowLatencyModule { module, early_parameters, splits_blocks }),
+        Err(why) => Err(why),
+    };
+    Ok(loaded.inspect_err(|why| tracing::debug!(symbol, why, "a kernel has no low-latency form")).ok())
+}
+
+fn ptx_of(image: &[u8]) -> Result<&str, String> {
+    ptx::text(image).ok_or_else(|| "it is not PTX".to_owned())
+}
+
+/// The inner error is the driver's reason for refusing the text.
+unsafe fn load_rewritten(device: &Device, text: &str) -> Result<Result<RawModule, String>> {
+    match load(device, text.as_bytes()) {
+        Err(error) if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::OutOfMemory) => Err(error),
+        loaded => Ok(loaded.map_err(|error| error.to_string())),
+    }
 }
 
 pub(crate) unsafe fn function(

@@ -5,6 +5,7 @@
 //! order is transitive too, because no kernel ends before its own wait returns.
 //!
 //! A kernel may place the wait itself, and load its weights first. [`own_wait`] keeps the order for such a kernel.
+//! [`low_latency`] makes a further form of one kernel, for the launches of which the runtime knows more.
 //!
 //! Two things could still change a result:
 //!
@@ -16,25 +17,21 @@
 
 mod check;
 mod flow;
+mod kernel;
+pub(crate) mod low_latency;
 mod own_wait;
 mod wait;
 
+use self::kernel::Kernel;
 use crate::ptx::{self, Edit, Token};
 
 /// The rewritten PTX, or why the module cannot be shown safe.
 pub(crate) fn rewrite(text: &str) -> Result<String, String> {
-    check::target(text)?;
-    let tokens: Vec<Token<'_>> = ptx::tokens(text).collect();
-    check::instructions(&tokens)?;
-    check::declarations(&tokens)?;
-
-    let mut edits = Vec::new();
+    let tokens = checked_tokens(text)?;
+    let mut edits = coherent_loads(&tokens);
     for (index, token) in tokens.iter().enumerate() {
-        match token.text {
-            ".entry" => edits.extend(kernel_edits(&tokens[index..])?),
-            ".nc" => edits.push(Edit::replace(token, "")),
-            "ldu" if ptx::is_opcode(&tokens, index) => edits.push(Edit::replace(token, "ld")),
-            _ => {}
+        if token.text == ".entry" {
+            edits.extend(kernel_edits(&Kernel::parse(&tokens[index..])?)?);
         }
     }
     if !tokens.iter().any(|token| token.text == ".entry") {
@@ -57,49 +54,38 @@ pub(crate) fn kernels_with_own_wait(image: &[u8]) -> Vec<String> {
     tokens.split(|token| token.text == ".entry").skip(1).filter_map(name_if_waiting).collect()
 }
 
-/// The insertions for the kernel that `tokens` starts with.
-fn kernel_edits(tokens: &[Token<'_>]) -> Result<Vec<Edit>, String> {
-    let head_end = tokens.iter().position(|token| matches!(token.text, "{" | ";"));
-    let Some(brace) = head_end.filter(|&index| tokens[index].text == "{") else {
-        return Err("a kernel is declared apart from its body".to_owned());
-    };
-    let parameters =
-        tokens[..brace].split(|token| matches!(token.text, "(" | ")")).nth(1).unwrap_or_default();
-    let mut edits = vec![Edit::insert(tokens[brace].end(), preload(parameters))];
-    let body = &tokens[brace + 1..];
-    let instructions = flow::instructions(body)?;
+fn checked_tokens(text: &str) -> Result<Vec<Token<'_>>, String> {
+    check::target(text)?;
+    let tokens: Vec<Token<'_>> = ptx::tokens(text).collect();
+    check::instructions(&tokens)?;
+    check::declarations(&tokens)?;
+    Ok(tokens)
+}
+
+/// The edits that make every non-coherent load a plain one.
+fn coherent_loads(tokens: &[Token<'_>]) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for (index, token) in tokens.iter().enumerate() {
+        match token.text {
+            ".nc" => edits.push(Edit::replace(token, "")),
+            "ldu" if ptx::is_opcode(tokens, index) => edits.push(Edit::replace(token, "ld")),
+            _ => {}
+        }
+    }
+    edits
+}
+
+fn kernel_edits(kernel: &Kernel<'_, '_>) -> Result<Vec<Edit>, String> {
+    let mut edits = vec![kernel.preload()];
+    let instructions = flow::instructions(kernel.body)?;
     // A kernel with a trigger of its own has chosen when its children start.
     let adds_triggers = !instructions.iter().any(own_wait::is_trigger);
     if instructions.iter().any(own_wait::is_wait) {
         edits.extend(own_wait::insertions(&instructions, adds_triggers));
     } else {
-        edits.extend(wait::insertions(body, adds_triggers)?);
+        edits.extend(wait::insertions(kernel.body, adds_triggers)?);
     }
     Ok(edits)
-}
-
-/// Code that reads a kernel's pointer parameters, and has no effect.
-///
-/// The first read of a parameter misses the constant caches, and the assembler leaves that read until after the
-/// wait. So each pointer is first used for something harmless that cannot be optimized away.
-fn preload(parameters: &[Token<'_>]) -> String {
-    let mut loads = String::new();
-    for parameter in parameters.split(|token| token.text == ",") {
-        if let Some(name) = parameter.iter().rfind(|token| token.is_name())
-            && parameter.iter().any(|token| token.text == ".u64")
-            && parameter.iter().all(|token| token.text != "[")
-        {
-            loads += &format!("\tld.param.u64 %tl_next, [{}];\n", name.text);
-            loads += "\txor.b64 %tl_all, %tl_all, %tl_next;\n";
-        }
-    }
-    if loads.is_empty() {
-        return loads;
-    }
-    format!(
-        "\n\t{{\n\t.reg .b64 %tl_all, %tl_next;\n\t.reg .pred %tl_rare;\n\tcvt.u64.u32 %tl_all, %tid.x;\n{loads}\
-         \tsetp.eq.u64 %tl_rare, %tl_all, 0x7477696e6c616e65;\n\t@%tl_rare nanosleep.u32 1;\n\t}}\n"
-    )
 }
 
 #[cfg(test)]

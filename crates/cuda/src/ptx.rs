@@ -31,6 +31,10 @@ impl Edit {
         Self { range: offset..offset, replacement: text }
     }
 
+    pub fn remove(range: Range<usize>) -> Self {
+        Self { range, replacement: String::new() }
+    }
+
     pub fn replace(token: &Token<'_>, text: &str) -> Self {
         Self { range: token.start..token.end(), replacement: text.to_owned() }
     }

@@ -14,11 +14,13 @@ pub(super) struct Instruction<'a> {
     pub guard: String,
     pub opcode: &'a str,
     pub modifiers: Vec<&'a str>,
+    /// All that follows the modifiers.
+    pub operands: Vec<Token<'a>>,
     /// The indices of the instructions that can come next. An indirect branch lists none of its targets.
     pub successors: Vec<usize>,
 }
 
-impl Instruction<'_> {
+impl<'a> Instruction<'a> {
     pub fn has(&self, modifier: &str) -> bool {
         self.modifiers.contains(&modifier)
     }
@@ -26,6 +28,42 @@ impl Instruction<'_> {
     pub fn ends_thread(&self) -> bool {
         matches!(self.opcode, "ret" | "exit")
     }
+
+    /// Whether a load or a store is an ordinary one, which cannot be used to wait for another thread.
+    pub fn is_weak(&self) -> bool {
+        ![".volatile", ".relaxed", ".acquire", ".release", ".cv", ".async"]
+            .iter()
+            .any(|modifier| self.has(modifier))
+    }
+
+    /// The names that the instruction assigns. Those of a barrier, a branch or a call include some that it only reads.
+    pub fn results(&self) -> impl Iterator<Item = &'a str> {
+        names(&self.operands[..self.results_len()])
+    }
+
+    /// The names after the results.
+    pub fn inputs(&self) -> impl Iterator<Item = &'a str> {
+        names(&self.operands[self.results_len()..])
+    }
+
+    /// The names in square brackets.
+    pub fn address(&self) -> impl Iterator<Item = &'a str> {
+        self.operands.split(|token| matches!(token.text, "[" | "]")).skip(1).step_by(2).flat_map(names)
+    }
+
+    /// The results are the first operand, which may be a list, unless that is an address.
+    fn results_len(&self) -> usize {
+        let end = match self.operands.first().map(|token| token.text) {
+            Some("[") => "[",
+            Some("{") => "}",
+            _ => ",",
+        };
+        self.operands.iter().position(|token| token.text == end).unwrap_or(0)
+    }
+}
+
+fn names<'a>(tokens: &[Token<'a>]) -> impl Iterator<Item = &'a str> {
+    tokens.iter().filter(|token| token.is_name()).map(|token| token.text)
 }
 
 /// A `bra`, with the blocks that were open there, outermost first. A label is known only inside its block.
@@ -112,12 +150,15 @@ fn instruction<'a>(tokens: &[Token<'a>]) -> Instruction<'a> {
         ["@", predicate, ref rest @ ..] => (format!("@{predicate} "), rest),
         _ => (String::new(), &words[..]),
     };
+    let modifiers: Vec<_> = rest.iter().skip(1).take_while(|word| word.starts_with('.')).copied().collect();
+    let operands = tokens.iter().skip(words.len() - rest.len() + 1 + modifiers.len()).copied().collect();
     Instruction {
         start: tokens[0].start,
         end: tokens[tokens.len() - 1].end(),
         guard,
         opcode: rest.first().unwrap_or(&""),
-        modifiers: rest.iter().skip(1).take_while(|word| word.starts_with('.')).copied().collect(),
+        modifiers,
+        operands,
         successors: Vec::new(),
     }
 }

@@ -58,6 +58,10 @@ const HARMLESS: [&str; 39] = [
     "vote",
 ];
 
+pub(super) fn is_harmless(opcode: &str) -> bool {
+    ARITHMETIC.contains(&opcode) || HARMLESS.contains(&opcode)
+}
+
 pub(super) fn is_wait(instruction: &Instruction<'_>) -> bool {
     instruction.opcode == "griddepcontrol" && instruction.has(".wait")
 }
@@ -106,6 +110,6 @@ fn may_run_early(instruction: &Instruction<'_>) -> bool {
         "ld" => !instruction.has(".nc"),
         "st" | "atom" | "red" => writes_own_memory,
         "cp" => writes_own_memory || space.is_none() || instruction.has(".prefetch"),
-        opcode => ARITHMETIC.contains(&opcode) || HARMLESS.contains(&opcode),
+        opcode => is_harmless(opcode),
     }
 }

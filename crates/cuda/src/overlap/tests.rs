@@ -1,3 +1,4 @@
+mod low_latency;
 mod own_wait;
 
 use std::io::Write;

@@ -15,8 +15,10 @@ pub(super) const ARITHMETIC: [&str; 27] = [
     "mov", "mul", "mul24", "neg", "not", "or", "rem", "selp", "setp", "shl", "shr", "sub", "xor",
 ];
 
-/// The prefixes of the special registers that change with time. A kernel that times itself must not time its parents.
-const COUNTERS: [&str; 3] = ["%clock", "%globaltimer", "%pm"];
+/// Whether a special register changes with time. A kernel that times itself must not time its parents.
+pub(super) fn is_counter(name: &str) -> bool {
+    ["%clock", "%globaltimer", "%pm"].iter().any(|prefix| name.starts_with(prefix))
+}
 
 /// The insertions for one kernel. `body` starts after the kernel's opening brace, and may run on past its end.
 pub(super) fn insertions(mut body: &[Token<'_>], adds_triggers: bool) -> Result<Vec<Edit>, String> {
@@ -78,7 +80,7 @@ fn classify(tokens: &[Token<'_>]) -> Statement {
         ["@", predicate, ref rest @ ..] => (Some(format!("@{predicate} ")), rest),
         _ => (None, &words[..]),
     };
-    let reads_counter = words.iter().any(|word| COUNTERS.iter().any(|counter| word.starts_with(counter)));
+    let reads_counter = words.iter().any(|word| is_counter(word));
     match (guard, instruction) {
         (None, [".reg" | ".local" | ".shared", ..]) | (_, ["ld", ".param", ..]) => {
             Statement::Harmless { length }

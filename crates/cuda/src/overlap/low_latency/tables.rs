@@ -1,0 +1,123 @@
+//! Lets a kernel read its tables before it waits.
+//!
+//! A *table* is memory that all threads read at the same addresses, such as a tensor's sizes and strides. A load is from a
+//! table if its address is computed from parameters alone, of which one is used for no other access. The runtime is told
+//! those parameters, and uses this form only where no earlier launch of the graph writes their memory.
+
+use std::collections::HashMap;
+
+use super::super::Kernel;
+use super::super::flow::Instruction;
+use super::super::own_wait::is_harmless;
+use super::super::wait::{ARITHMETIC, is_counter, trigger, wait};
+use crate::ptx::Edit;
+
+/// What a value is computed from: one bit for each parameter, and [`NOT_A_PARAMETER`].
+type Sources = u64;
+
+/// Stands for all else, such as a thread's index or a loaded value.
+const NOT_A_PARAMETER: Sources = 1 << 63;
+
+pub(super) struct Tables {
+    /// One bit for each parameter that the address of a load from a table is computed from.
+    pub parameters: u64,
+    /// For each instruction, whether it loads from a table.
+    is_table_load: Vec<bool>,
+}
+
+/// `None` if the kernel reads no table before its first other access.
+pub(super) fn find(kernel: &Kernel<'_, '_>, instructions: &[Instruction<'_>]) -> Option<Tables> {
+    let sources = sources_by_name(kernel, instructions);
+    let address_of = |instruction: &Instruction<'_>| union(&sources, instruction.address());
+    let is_uniform_load = |instruction: &Instruction<'_>| {
+        instruction.opcode == "ld"
+            && instruction.has(".global")
+            && instruction.is_weak()
+            && address_of(instruction) & NOT_A_PARAMETER == 0
+    };
+    let mut used_otherwise = 0;
+    for instruction in instructions {
+        if !instruction.has(".param") && !is_uniform_load(instruction) {
+            used_otherwise |= address_of(instruction);
+        }
+    }
+    let is_table_load = instructions
+        .iter()
+        .map(|load| is_uniform_load(load) && address_of(load) & !used_otherwise != 0)
+        .collect();
+
+    let mut tables = Tables { parameters: 0, is_table_load };
+    for index in tables.reached_without_wait(instructions) {
+        if tables.is_table_load[index] {
+            tables.parameters |= address_of(&instructions[index]);
+        }
+    }
+    (tables.parameters != 0).then_some(tables)
+}
+
+impl Tables {
+    /// The trigger comes first. Otherwise a child could not work out its indices while this kernel works out its own.
+    pub fn insertions(&self, kernel: &Kernel<'_, '_>, instructions: &[Instruction<'_>]) -> Vec<Edit> {
+        let mut edits = vec![Edit::insert(kernel.body_start, format!("\t{}", trigger("")))];
+        for index in self.reached_without_wait(instructions) {
+            if !self.may_run_early(instructions, index) {
+                edits.push(Edit::insert(instructions[index].start, wait("", false)));
+            }
+        }
+        edits
+    }
+
+    /// The instructions that a thread can come to before it has waited. Each path ends with one that must wait.
+    fn reached_without_wait(&self, instructions: &[Instruction<'_>]) -> Vec<usize> {
+        let mut is_reached = vec![false; instructions.len()];
+        let mut unvisited = vec![0];
+        while let Some(index) = unvisited.pop() {
+            if !std::mem::replace(&mut is_reached[index], true) && self.may_run_early(instructions, index) {
+                unvisited.extend(&instructions[index].successors);
+            }
+        }
+        (0..instructions.len()).filter(|&index| is_reached[index]).collect()
+    }
+
+    fn may_run_early(&self, instructions: &[Instruction<'_>], index: usize) -> bool {
+        let instruction = &instructions[index];
+        match instruction.opcode {
+            "ld" | "st" => {
+                self.is_table_load[index]
+                    || [".param", ".local", ".shared"].iter().any(|space| instruction.has(space))
+            }
+            opcode => is_harmless(opcode) && !instruction.operands.iter().any(|token| is_counter(token.text)),
+        }
+    }
+}
+
+/// A register counts as computed from all that any instruction assigns to it, wherever that instruction is.
+fn sources_by_name<'a>(
+    kernel: &Kernel<'_, 'a>,
+    instructions: &[Instruction<'a>],
+) -> HashMap<&'a str, Sources> {
+    let mut sources: HashMap<_, _> =
+        instructions.iter().flat_map(Instruction::results).map(|name| (name, 0)).collect();
+    for (index, parameter) in kernel.parameters().take(NOT_A_PARAMETER.ilog2() as usize).enumerate() {
+        sources.extend(parameter.iter().rfind(|token| token.is_name()).map(|name| (name.text, 1 << index)));
+    }
+    let mut has_grown = true;
+    while std::mem::take(&mut has_grown) {
+        for instruction in instructions {
+            let is_computed = ARITHMETIC.contains(&instruction.opcode)
+                || instruction.opcode == "ld" && instruction.has(".param");
+            let added = if is_computed { union(&sources, instruction.inputs()) } else { NOT_A_PARAMETER };
+            for result in instruction.results() {
+                let known = sources.entry(result).or_default();
+                has_grown |= added & !*known != 0;
+                *known |= added;
+            }
+        }
+    }
+    sources
+}
+
+/// A name that nothing assigns is a special register or a variable.
+fn union<'a>(sources: &HashMap<&str, Sources>, names: impl Iterator<Item = &'a str>) -> Sources {
+    names.fold(0, |all, name| all | sources.get(name).unwrap_or(&NOT_A_PARAMETER))
+}
