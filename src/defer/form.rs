@@ -22,7 +22,7 @@ pub(super) enum NodeFunction {
 impl NodeFunction {
     /// The fastest of the loaded forms, for a launch that can overlap.
     pub fn fastest(segment: &CommandSegment, index: usize, allows_low_latency: bool) -> Self {
-        let function = &segment.functions[index];
+        let function = &segment.functions()[index];
         match (function.low_latency.get(), function.overlappable.get()) {
             (Some(&Some(form)), _) if allows_low_latency && Self::LowLatency(form).suits(segment, index) => {
                 Self::LowLatency(form)

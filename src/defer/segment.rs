@@ -85,7 +85,9 @@ pub(super) struct Poison {
 #[derive(Default)]
 pub(super) struct CommandSegment {
     pub launches: LaunchList,
-    pub functions: Vec<Arc<Function>>,
+    /// Entries past the last launch are left from earlier segments. A loop often puts the same function there again, which
+    /// then needs no new reference.
+    functions: Vec<Arc<Function>>,
     pub types: Vec<NodeType>,
     /// The launches that stand in for copies, fills and uploads.
     pub transfers: LaunchSet,
@@ -104,6 +106,11 @@ impl CommandSegment {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.types.is_empty() && self.poisons.is_empty()
+    }
+
+    #[inline]
+    pub fn functions(&self) -> &[Arc<Function>] {
+        &self.functions[..self.len()]
     }
 
     /// Completes the launch that was last added to `launches`. `memory` and `accesses` describe the same operands.
@@ -134,7 +141,11 @@ impl CommandSegment {
         }
         let is_overlappable = is_overlappable(device, function, self.launches.shape(launch));
         let node_type = NodeType::new(function, is_barrier, is_overlappable, has_outside_writers);
-        self.functions.push(function.clone());
+        match self.functions.get_mut(launch) {
+            Some(earlier) if Arc::ptr_eq(earlier, function) => {}
+            Some(earlier) => *earlier = function.clone(),
+            None => self.functions.push(function.clone()),
+        }
         self.types.push(node_type);
         node_type
     }
@@ -151,7 +162,6 @@ impl CommandSegment {
 
     pub fn clear(&mut self) {
         self.launches.clear();
-        self.functions.clear();
         self.types.clear();
         self.transfers = 0;
         self.outputs.clear();

@@ -17,6 +17,7 @@ use crate::buffer::Buffer;
 use crate::device::Device;
 use crate::driver::{Driver, thread};
 use crate::lock::Mutex;
+use crate::lock::modelled::SpinLock;
 use crate::memory::Resource;
 use crate::runtime::Blocking;
 
@@ -56,7 +57,7 @@ pub(super) struct Code {
 #[derive(Clone)]
 pub struct Module {
     contents: Contents,
-    kernels: Arc<Mutex<FxHashMap<String, Kernel>>>,
+    kernels: Arc<SpinLock<FxHashMap<String, Kernel>>>,
 }
 
 #[derive(Clone)]

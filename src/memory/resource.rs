@@ -30,6 +30,8 @@ enum Backing {
     /// A block of the device's allocator.
     Device {
         id: BlockId,
+        /// What was asked for. The block may be larger.
+        bytes: usize,
         /// Whether any capture has used the block.
         captured: AtomicBool,
     },
@@ -125,7 +127,9 @@ impl Resource {
             #[inline(always)]
             || {
                 let backing = match kind {
-                    SegmentKind::Device => Backing::Device { id: block.id, captured: AtomicBool::new(false) },
+                    SegmentKind::Device => {
+                        Backing::Device { id: block.id, bytes, captured: AtomicBool::new(false) }
+                    }
                     SegmentKind::Pinned => Backing::Pinned(block.id),
                 };
                 let history =
@@ -284,8 +288,7 @@ impl Resource {
     /// The addresses of the resource's bytes. `None` for an object, and for a pool buffer that has no address yet.
     pub(super) fn address_range(&self) -> Option<Range<u64>> {
         let (start, bytes) = match &*self.backing {
-            Backing::Device { id, .. } => (self.address, self.device.0.memory.requested_bytes(*id)),
-            Backing::Ipc { bytes, .. } => (self.address, *bytes),
+            Backing::Device { bytes, .. } | Backing::Ipc { bytes, .. } => (self.address, *bytes),
             Backing::Growable(growable) => return Some(growable.range()),
             Backing::Pinned(id) => (self.address, self.device.0.pinned.requested_bytes(*id)),
             Backing::Pool(buffer) => (buffer.pool_range()?.range.start, buffer.bytes),

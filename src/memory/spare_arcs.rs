@@ -30,7 +30,8 @@ impl Resource {
     /// Like `drop(arc)`. If no other `Arc` or `Weak` exists, the thread keeps the heap allocation.
     #[inline(always)]
     pub fn drop_arc(mut arc: Arc<Self>) {
-        if Arc::get_mut(&mut arc).is_none() {
+        // The count is a plain load, and `get_mut` is an atomic operation even where it fails.
+        if Arc::weak_count(&arc) > 0 || Arc::get_mut(&mut arc).is_none() {
             return;
         }
         let resource = Arc::into_raw(arc).cast_mut();

@@ -18,7 +18,7 @@ use twinlane_backend::{Address, BufferEvent, Result};
 use super::interval_tree::{IntervalKey, IntervalTree};
 use super::region::Region;
 use super::resource::Resource;
-use crate::lock::Mutex;
+use crate::lock::modelled::SpinLock;
 
 const HINT_BITS: u32 = 10;
 /// Any large odd number spreads addresses over the hints.
@@ -44,14 +44,14 @@ impl ResourceOffset {
 }
 
 pub(crate) struct AddressMap {
-    state: Mutex<AddressMapState>,
+    state: SpinLock<AddressMapState>,
     /// By a hash of an address, the [`AddressMapId`] that was last seen with such an address, or zero.
     hints: [AtomicU32; 1 << HINT_BITS],
 }
 
 impl Default for AddressMap {
     fn default() -> Self {
-        Self { state: Mutex::default(), hints: [const { AtomicU32::new(0) }; 1 << HINT_BITS] }
+        Self { state: SpinLock::default(), hints: [const { AtomicU32::new(0) }; 1 << HINT_BITS] }
     }
 }
 

@@ -131,14 +131,15 @@ impl<'a> LaunchArgs<'a> {
 
     #[inline]
     unsafe fn launch_between_events(&self, grid: Grid) -> Result<Option<(CudaEvent, CudaEvent)>> {
-        let record = || self.event_flags.map(|flags| self.stream.record_event(Some(flags))).transpose();
-        if self.event_flags.is_some() {
-            self.wait_for_arguments()?;
-        }
-        let start = record()?;
+        let Some(flags) = self.event_flags else {
+            // SAFETY: the caller's.
+            return unsafe { self.queue_kernel(grid) }.map(|()| None);
+        };
+        self.wait_for_arguments()?;
+        let start = self.stream.record_event(Some(flags))?;
         // SAFETY: the caller's.
         unsafe { self.queue_kernel(grid) }?;
-        Ok(start.zip(record()?))
+        Ok(Some((start, self.stream.record_event(Some(flags))?)))
     }
 
     /// Has the stream wait for other streams' use of the arguments, so that the kernel's time leaves that wait out.
