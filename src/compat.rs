@@ -6,6 +6,7 @@ use crate::buffer::View;
 use crate::capture::CaptureGuard;
 use crate::device::Device;
 use crate::graph::{CaptureOptions, Graph, GraphPool};
+use crate::interop::FoundMemory;
 pub use crate::kernel::{RawArgument, launch_raw_arguments};
 use crate::stream::Stream;
 use crate::vendors;
@@ -35,6 +36,15 @@ pub fn set_reachable(memory: View<'_, u8>, is_reachable: bool) {
         let event = if is_reachable { BufferEvent::Reachable } else { BufferEvent::Unreachable };
         memory.device().driver().observe_buffer(event, address..address + memory.len() as u64);
     }
+}
+
+/// Like [`Device::memory_at`], for pinned memory only. It is much faster for an address that is in no buffer.
+///
+/// # Safety
+///
+/// As for [`Device::memory_at`].
+pub unsafe fn pinned_at(device: &Device, address: u64) -> Option<FoundMemory> {
+    device.look_up(|addresses| addresses.find_pinned(address))
 }
 
 /// [`Device::capture`] as two calls of one thread. Dropping the value abandons the capture.

@@ -138,6 +138,11 @@ impl LaunchList {
         &self.extents[self.launches[index].extents.range()]
     }
 
+    /// The memory that the launches before `index` read and write.
+    pub fn extents_before(&self, index: usize) -> &[Extent] {
+        &self.extents[..self.launches[index].extents.start as usize]
+    }
+
     #[inline]
     fn words(&self, index: usize) -> &[u64] {
         &self.words[self.launches[index].words.range()]

@@ -30,6 +30,7 @@ fn all_before(launch: usize) -> LaunchSet {
     (1 << launch) - 1
 }
 
+#[inline]
 pub(super) fn extents_conflict(first: &Extent, second: &Extent) -> bool {
     let end = |extent: &Extent| extent.address + extent.bytes as u64;
     (first.write || second.write) && first.address < end(second) && second.address < end(first)

@@ -109,7 +109,7 @@ impl<'a> FailedOutputs<'a> {
         launches: Range<usize>,
         cause: &Error,
     ) -> Self {
-        let name = &segment.functions()[launches.start].name;
+        let name = &segment.functions[launches.start].name;
         let message = match launches.len() - 1 {
             0 => format!("the deferred launch of `{name}` failed: {cause}"),
             others => {

@@ -22,7 +22,7 @@ pub(super) enum NodeFunction {
 impl NodeFunction {
     /// The fastest of the loaded forms, for a launch that can overlap.
     pub fn fastest(segment: &CommandSegment, index: usize, allows_low_latency: bool) -> Self {
-        let function = &segment.functions()[index];
+        let function = &segment.functions[index];
         match (function.low_latency.get(), function.overlappable.get()) {
             (Some(&Some(form)), _) if allows_low_latency && Self::LowLatency(form).suits(segment, index) => {
                 Self::LowLatency(form)
@@ -80,10 +80,9 @@ fn tables(launches: &LaunchList, index: usize, early_parameters: u64) -> impl It
 /// Whether nothing can write `table` between the start of the graph and that of the launch at `index`.
 fn is_constant(segment: &CommandSegment, index: usize, table: &Extent) -> bool {
     let read = Extent { write: false, ..*table };
-    let mut earlier_extents = (0..index).flat_map(|earlier| segment.launches.extents(earlier));
     !segment.types[index].has_outside_writers()
         && !segment.types[..=index].iter().any(|node| node.is_barrier())
-        && !earlier_extents.any(|extent| extents_conflict(extent, &read))
+        && !segment.launches.extents_before(index).iter().any(|extent| extents_conflict(extent, &read))
 }
 
 /// Halves the blocks until there is one for each multiprocessor.

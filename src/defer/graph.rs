@@ -59,9 +59,9 @@ impl SegmentGraph {
         let mut parents = Vec::new();
         let mut values = vec![Vec::new(); segment.len()];
         // As without deferral, a kernel may read a transfer's result before its own wait.
-        let has_own_waits = segment.functions().iter().any(|function| function.has_own_wait);
+        let has_own_waits = segment.functions.iter().any(|function| function.has_own_wait);
         let never_overlapped = if has_own_waits { segment.transfers } else { 0 };
-        for (index, function) in segment.functions().iter().enumerate() {
+        for (index, function) in segment.functions.iter().enumerate() {
             let mut form = NodeFunction::Plain(function.raw);
             if segment.types[index].is_overlappable() && never_overlapped & 1 << index == 0 {
                 form = NodeFunction::fastest(segment, index, !has_missed_form);
@@ -121,7 +121,7 @@ impl SegmentGraph {
     /// Whether the forms that the graph lacked have been loaded since it was built.
     pub fn could_overlap_more(&self, segment: &CommandSegment) -> bool {
         self.lacks_forms != 0
-            && members(self.lacks_forms).all(|index| segment.functions()[index].low_latency.get().is_some())
+            && members(self.lacks_forms).all(|index| segment.functions[index].low_latency.get().is_some())
     }
 
     /// Gives the executable the segment's parameters, and returns how many nodes had others.

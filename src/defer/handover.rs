@@ -62,10 +62,7 @@ impl Deferral {
         handover.state = match self.replay_from_cache(queue, &handover.segment) {
             Some(Ok(())) => {
                 queue.count_as_issued(last);
-                // The queue may stay idle for long, and must not keep another library's memory meanwhile.
-                if handover.segment.has_imports {
-                    handover.segment.outputs.clear();
-                }
+                handover.segment.release_imports();
                 HandoverState::Issued
             }
             Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => HandoverState::Failed(error),

@@ -144,7 +144,7 @@ impl Deferral {
         }
         let mut graph = Box::new(built.ok().flatten().ok_or(SingleCause::NoGraph)?);
         graph.edge_misses = edge_misses;
-        self.wanted.add_overlappable(members(graph.lacks_forms).map(|index| &segment.functions()[index]));
+        self.wanted.add_overlappable(members(graph.lacks_forms).map(|index| &segment.functions[index]));
         self.cache.lock().stats.graphs_built += 1;
         Ok(ReadyGraph { graph, patched: None })
     }
@@ -155,7 +155,7 @@ impl Deferral {
             return Ok(None);
         }
         // A segment with a kernel that the program has dropped cannot come again.
-        let kernel = segment.functions()[0].kernel.upgrade().ok_or(SingleCause::NoGraph)?;
+        let kernel = segment.functions[0].kernel.upgrade().ok_or(SingleCause::NoGraph)?;
         let start = Instant::now();
         let guard = self.idle_waits.wait(kernel.device());
         self.cache.lock().pay_for_wait(start.elapsed());
@@ -217,7 +217,7 @@ impl Deferral {
     }
 
     fn launch(&self, queue: &Queue, segment: &CommandSegment, index: usize) -> Result<(), Error> {
-        let function = &segment.functions()[index];
+        let function = &segment.functions[index];
         // SAFETY: the tracker has ordered the launch, and keeps its memory and its module until it is complete.
         let call = |launch: Launch<'_>| unsafe { self.driver.launch(queue.raw(), &launch) };
         let result = segment.launches.with_raw(index, function.raw, call);

@@ -28,6 +28,7 @@ mod graph;
 mod handover;
 mod idle;
 mod issue;
+mod reused_list;
 mod segment;
 mod stats;
 mod transfers;

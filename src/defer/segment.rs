@@ -8,6 +8,7 @@ use rustc_hash::FxHasher;
 use twinlane_backend::Address;
 
 use super::edges::LaunchSet;
+use super::reused_list::ReusedList;
 use crate::capture::is_overlappable;
 use crate::command::{Function, LaunchList};
 use crate::device::Device;
@@ -85,15 +86,13 @@ pub(super) struct Poison {
 #[derive(Default)]
 pub(super) struct CommandSegment {
     pub launches: LaunchList,
-    /// Entries past the last launch are left from earlier segments. A loop often puts the same function there again, which
-    /// then needs no new reference.
-    functions: Vec<Arc<Function>>,
+    pub functions: ReusedList<Arc<Function>>,
     pub types: Vec<NodeType>,
     /// The launches that stand in for copies, fills and uploads.
     pub transfers: LaunchSet,
-    pub outputs: Vec<Output>,
+    pub outputs: ReusedList<Output>,
     /// Whether one of the outputs is an import.
-    pub has_imports: bool,
+    has_imports: bool,
     pub poisons: Vec<Poison>,
 }
 
@@ -106,11 +105,6 @@ impl CommandSegment {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.types.is_empty() && self.poisons.is_empty()
-    }
-
-    #[inline]
-    pub fn functions(&self) -> &[Arc<Function>] {
-        &self.functions[..self.len()]
     }
 
     /// Completes the launch that was last added to `launches`. `memory` and `accesses` describe the same operands.
@@ -141,11 +135,7 @@ impl CommandSegment {
         }
         let is_overlappable = is_overlappable(device, function, self.launches.shape(launch));
         let node_type = NodeType::new(function, is_barrier, is_overlappable, has_outside_writers);
-        match self.functions.get_mut(launch) {
-            Some(earlier) if Arc::ptr_eq(earlier, function) => {}
-            Some(earlier) => *earlier = function.clone(),
-            None => self.functions.push(function.clone()),
-        }
+        self.functions.keep_or_push(|old| Arc::ptr_eq(old, function), || function.clone());
         self.types.push(node_type);
         node_type
     }
@@ -160,12 +150,20 @@ impl CommandSegment {
         hasher.finish()
     }
 
+    /// Call once the segment is issued. The queue may stay idle for long, and must not keep another library's memory meanwhile.
+    pub fn release_imports(&mut self) {
+        if std::mem::take(&mut self.has_imports) {
+            self.outputs.drop_entries();
+        }
+    }
+
     pub fn clear(&mut self) {
         self.launches.clear();
+        self.functions.clear();
         self.types.clear();
         self.transfers = 0;
+        self.release_imports();
         self.outputs.clear();
-        self.has_imports = false;
         self.poisons.clear();
     }
 }

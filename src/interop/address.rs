@@ -2,6 +2,7 @@
 
 use crate::buffer::Buffer;
 use crate::device::Device;
+use crate::memory::{AddressMap, ResourceOffset};
 
 /// The result of [`Device::memory_at`].
 #[derive(Debug)]
@@ -34,11 +35,19 @@ impl Device {
     /// The result is a second handle to the memory. While one handle is used to write a range, no other thread queues
     /// a use of that range through another.
     pub unsafe fn memory_at(&self, address: u64) -> Option<FoundMemory> {
+        self.look_up(|addresses| addresses.find(address))
+    }
+
+    #[inline]
+    pub(crate) fn look_up(
+        &self,
+        find: impl FnOnce(&AddressMap) -> Option<ResourceOffset>,
+    ) -> Option<FoundMemory> {
         // In a forked child, the map may be locked by a thread that the child does not have.
         if self.driver().is_inherited() {
             return None;
         }
-        let found = self.0.addresses.find(address)?;
+        let found = find(&self.0.addresses)?;
         let is_pinned = found.resource.is_pinned();
         Some(FoundMemory { bytes: Buffer::new(found.resource, found.offset, found.bytes_to_end), is_pinned })
     }

@@ -100,6 +100,15 @@ impl Context {
         let find = |context: &Self| unsafe { context.device.memory_at(address) };
         find(self).or_else(|| CONTEXTS.read().iter().find_map(|context| find(context)))
     }
+
+    /// Like [`locate`](Self::locate), for an address on the host.
+    pub fn locate_pinned(address: u64) -> Option<FoundMemory> {
+        // SAFETY: as in `locate`.
+        CONTEXTS
+            .read()
+            .iter()
+            .find_map(|context| unsafe { twinlane::compat::pinned_at(&context.device, address) })
+    }
 }
 
 /// Waits for every device that has not yet reported a fault.

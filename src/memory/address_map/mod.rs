@@ -150,6 +150,12 @@ impl AddressMap {
         hinted.or_else(|| self.search(address))
     }
 
+    /// Like [`find`](Self::find), for pinned memory only. That is always in the tree, so a miss moves no device block there.
+    pub fn find_pinned(&self, address: Address) -> Option<ResourceOffset> {
+        let found = find_in(&mut self.state.lock().tree, address);
+        found.filter(|found| found.resource.is_pinned())
+    }
+
     #[inline]
     fn hint(&self, address: Address) -> &AtomicU32 {
         &self.hints[(address.wrapping_mul(MULTIPLIER) >> (u64::BITS - HINT_BITS)) as usize]

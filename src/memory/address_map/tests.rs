@@ -50,6 +50,20 @@ fn a_block_that_is_looked_up_by_an_address_just_asked_for_stays_out_of_the_tree(
 }
 
 #[test]
+fn a_search_for_pinned_memory_finds_no_other_and_leaves_device_blocks_out_of_the_tree() {
+    let device = simulator().device(0).unwrap();
+    let addresses = &device.0.addresses;
+    let pinned = device.pinned::<u8>(100).unwrap();
+    assert_eq!(addresses.find_pinned(pinned.view().address().unwrap() + 7).unwrap().bytes_to_end, 93);
+    let buffer = device.default_stream().alloc::<u8>(1000).unwrap();
+    let start = buffer.address().unwrap();
+    assert!(addresses.find_pinned(start).is_none());
+    assert_eq!(addresses.state.lock().unsorted.len(), 1);
+    addresses.state.lock().sorted();
+    assert!(addresses.find_pinned(start).is_none());
+}
+
+#[test]
 fn each_of_more_buffers_than_there_are_hints_is_found_while_others_come_and_go() {
     let device = simulator().device(0).unwrap();
     let exposed = || {

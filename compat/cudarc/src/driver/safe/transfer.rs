@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use twinlane::{FoundMemory, Stream, View, ViewMut};
+use twinlane_cudart::compat::Context;
 
 use super::memory::Memory;
 use super::repr::{bytes_of, bytes_of_mut};
@@ -20,6 +21,12 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    /// `None` if `data` is in pageable memory.
+    fn of_pinned(data: &[u8]) -> Option<Self> {
+        let memory = Context::locate_pinned(data.as_ptr().expose_provenance() as u64)?;
+        Some(Self { memory, bytes: data.len() })
+    }
+
     pub fn view(&self) -> twinlane::Result<View<'_, u8>> {
         self.memory.bytes.slice(..self.bytes)
     }
@@ -73,12 +80,6 @@ impl CudaStream {
         Ok(Some(Extent { memory: self.ctx.open.memory_at(address)?, bytes }))
     }
 
-    /// `None` if `data` is in pageable memory.
-    fn pinned_extent(&self, data: &[u8]) -> Option<Extent> {
-        let memory = self.ctx.open.runtime.locate(data.as_ptr().expose_provenance() as u64)?;
-        memory.is_pinned.then_some(Extent { memory, bytes: data.len() })
-    }
-
     /// Sets every element to zero.
     pub fn memset_zeros<T: DeviceRepr + ValidAsZeroBits, Dst: DevicePtrMut<T>>(
         self: &Arc<Self>,
@@ -116,7 +117,7 @@ impl CudaStream {
     #[track_caller]
     fn upload(&self, data: &[u8]) -> Result<Memory> {
         let stream = self.target()?;
-        if let Some(pinned) = self.pinned_extent(data) {
+        if let Some(pinned) = Extent::of_pinned(data) {
             let mut buffer = stream.alloc(data.len()).coded()?;
             stream.copy(&mut buffer, &pinned.view().coded()?).coded()?;
             return Ok(Memory::Owned(buffer));
@@ -144,7 +145,7 @@ impl CudaStream {
     fn write(&self, address: u64, data: &[u8]) -> Result {
         let Some(mut dst) = self.extent(address, data.len())? else { return Ok(()) };
         let stream = self.target()?;
-        if let Some(pinned) = self.pinned_extent(data) {
+        if let Some(pinned) = Extent::of_pinned(data) {
             return dst.copy_from(&stream, &pinned).coded();
         }
         self.ctx.open.note_upload(data);
@@ -190,7 +191,7 @@ impl CudaStream {
     fn read(&self, address: u64, data: &mut [u8]) -> Result {
         let Some(src) = self.extent(address, data.len())? else { return Ok(()) };
         let stream = self.target()?;
-        match self.pinned_extent(data) {
+        match Extent::of_pinned(data) {
             Some(mut pinned) => Ok(pinned.copy_from(&stream, &src).coded()?),
             None => Ok(src.read(&stream, data).coded()?),
         }
