@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use twinlane_backend::{Access as Extent, Address, Launch, RawFunction};
+use twinlane_backend::{Access as Extent, Launch, RawFunction};
 
 use super::{KernelLaunch, LaunchShape};
 use crate::track::RangeAccess;
@@ -156,21 +156,13 @@ impl LaunchList {
 
     /// The words of each argument of one launch.
     #[inline]
-    fn arguments(&self, index: usize) -> impl Iterator<Item = &[u64]> {
+    pub fn arguments(&self, index: usize) -> impl Iterator<Item = &[u64]> {
         let mut rest = self.words(index);
         self.sizes[self.launches[index].sizes.range()].iter().map(move |&size| {
             let argument;
             (argument, rest) = rest.split_at(words_of(size as usize));
             argument
         })
-    }
-
-    /// The indices of the arguments of one launch that hold `address`.
-    pub fn parameters_holding(&self, index: usize, address: Address) -> impl Iterator<Item = usize> {
-        self.arguments(index)
-            .enumerate()
-            .filter(move |(_, words)| words.contains(&address))
-            .map(|(parameter, _)| parameter)
     }
 
     /// Appends a pointer to each argument of one launch.

@@ -4,7 +4,7 @@ use twinlane_backend::{Access as Extent, Launch, RawFunction};
 
 use super::edges::extents_conflict;
 use super::segment::CommandSegment;
-use crate::command::{LaunchList, LowLatencyFunction};
+use crate::command::LowLatencyFunction;
 use crate::driver::Driver;
 
 /// A multiprocessor issues instructions for four warps at a time, so a smaller block ends no sooner.
@@ -42,9 +42,7 @@ impl NodeFunction {
         if form.splits_blocks && segment.launches.shape(index).grid[2] != 1 {
             return false;
         }
-        form.early_parameters == 0
-            || tables(&segment.launches, index, form.early_parameters)
-                .all(|table| is_constant(segment, index, table))
+        form.early_parameters == 0 || can_load_early(segment, index, form.early_parameters)
     }
 
     #[inline]
@@ -68,21 +66,41 @@ impl NodeFunction {
     }
 }
 
-/// The memory that a launch may load before its wait: all but that which only the other parameters point at.
-fn tables(launches: &LaunchList, index: usize, early_parameters: u64) -> impl Iterator<Item = &Extent> {
-    launches.extents(index).iter().filter(move |extent| {
-        let mut holders = launches.parameters_holding(index, extent.address).peekable();
-        let is_early = |parameter: usize| early_parameters.unbounded_shr(parameter as u32) & 1 != 0;
-        holders.peek().is_none() || holders.any(is_early)
-    })
+/// Whether the launch at `index` can load through `early_parameters` while every earlier launch still runs.
+fn can_load_early(segment: &CommandSegment, index: usize, early_parameters: u64) -> bool {
+    // A launch that shares memory with others may be waiting for them to write it. Their kernels would need the
+    // multiprocessors that a chain of early launches fills.
+    if segment.types[..=index].iter().any(|node| node.is_barrier() || node.has_outside_writers()) {
+        return false;
+    }
+    let launches = &segment.launches;
+    let is_written = |extent: &Extent| {
+        let read = Extent { write: false, ..*extent };
+        launches.extents_before(index).iter().any(|earlier| extents_conflict(earlier, &read))
+    };
+    let may_load_early = |extent: &Extent| {
+        segment.types[index].has_aliases()
+            || may_be_reached_through(early_parameters, extent, launches.arguments(index))
+    };
+    !launches.extents(index).iter().any(|extent| may_load_early(extent) && is_written(extent))
 }
 
-/// Whether nothing can write `table` between the start of the graph and that of the launch at `index`.
-fn is_constant(segment: &CommandSegment, index: usize, table: &Extent) -> bool {
-    let read = Extent { write: false, ..*table };
-    !segment.types[index].has_outside_writers()
-        && !segment.types[..=index].iter().any(|node| node.is_barrier())
-        && !segment.launches.extents_before(index).iter().any(|extent| extents_conflict(extent, &read))
+/// True unless the extent is the memory of another parameter, and no early one points into it or at its end.
+fn may_be_reached_through<'a>(
+    early_parameters: u64,
+    extent: &Extent,
+    arguments: impl Iterator<Item = &'a [u64]>,
+) -> bool {
+    let addresses = extent.address..=extent.address + extent.bytes as u64;
+    let mut is_of_other_parameter = false;
+    for (parameter, words) in (0..).zip(arguments) {
+        if early_parameters.unbounded_shr(parameter) & 1 == 0 {
+            is_of_other_parameter |= words.contains(&extent.address);
+        } else if words.iter().any(|word| addresses.contains(word)) {
+            return true;
+        }
+    }
+    !is_of_other_parameter
 }
 
 /// Halves the blocks until there is one for each multiprocessor.

@@ -1,6 +1,6 @@
 //! A list that is filled and cleared over and over, and drops each old entry only when a new one takes its place.
 //!
-//! Dropping all entries at once would overflow the heap's cache of the thread, and so slow down the next allocations.
+//! Dropping all entries at once would overflow malloc's per-thread cache, and so slow down the next allocations.
 
 use std::ops::Deref;
 

@@ -23,13 +23,21 @@ impl NodeType {
     const BARRIER: u64 = 1;
     const OVERLAPPABLE: u64 = 2;
     const OUTSIDE_WRITERS: u64 = 4;
+    const ALIASES: u64 = 8;
 
     #[inline(always)]
-    fn new(function: &Function, is_barrier: bool, is_overlappable: bool, has_outside_writers: bool) -> Self {
-        let barrier = if is_barrier { Self::BARRIER } else { 0 };
-        let overlappable = if is_overlappable { Self::OVERLAPPABLE } else { 0 };
-        let outside_writers = if has_outside_writers { Self::OUTSIDE_WRITERS } else { 0 };
-        Self(function.id << 3 | barrier | overlappable | outside_writers)
+    fn new(function: &Function, is_barrier: bool, is_overlappable: bool, memory: &[Operand<'_>]) -> Self {
+        let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };
+        let has_outside_writers = memory
+            .iter()
+            .any(|operand| operand.access.is_unordered() || operand.region.memory.is_open_to_others());
+        Self(
+            function.id << 4
+                | flag(Self::BARRIER, is_barrier)
+                | flag(Self::OVERLAPPABLE, is_overlappable)
+                | flag(Self::OUTSIDE_WRITERS, has_outside_writers)
+                | flag(Self::ALIASES, may_alias(memory)),
+        )
     }
 
     /// The launch may reach memory that is not among its extents, so nothing runs beside it.
@@ -42,15 +50,36 @@ impl NodeType {
         self.0 & Self::OVERLAPPABLE != 0
     }
 
-    /// Another process, library or stream may write the launch's memory while an earlier launch waits for its signal.
+    /// Another process, library or stream may write the launch's memory, in an order that the tracker does not know.
     pub fn has_outside_writers(self) -> bool {
         self.0 & Self::OUTSIDE_WRITERS != 0
+    }
+
+    /// Two operands may be parts of one buffer, so that the kernel can reach one through its pointer to the other.
+    pub fn has_aliases(self) -> bool {
+        self.0 & Self::ALIASES != 0
     }
 
     #[inline(always)]
     pub fn bits(self) -> u64 {
         self.0
     }
+}
+
+#[inline(always)]
+fn may_alias(mut operands: &[Operand<'_>]) -> bool {
+    /// Comparing every pair of more operands would take too long.
+    const MAX_COMPARED: usize = 16;
+    if operands.len() > MAX_COMPARED {
+        return true;
+    }
+    while let [first, rest @ ..] = operands {
+        if rest.iter().any(|other| Arc::ptr_eq(first.region.memory, other.region.memory)) {
+            return true;
+        }
+        operands = rest;
+    }
+    false
 }
 
 /// Memory that a launch writes, which must read as an error if the launch is never issued.
@@ -118,11 +147,9 @@ impl CommandSegment {
         accesses: &[RangeAccess<'_>],
     ) -> NodeType {
         let launch = self.len();
-        let mut has_outside_writers = false;
         for (operand, RangeAccess { range, access, .. }) in memory.iter().zip(accesses) {
-            let resource = operand.region.memory;
-            has_outside_writers |= access.is_unordered() || resource.is_open_to_others();
             if access.writes() && !range.is_empty() {
+                let resource = operand.region.memory;
                 self.has_imports |= resource.is_imported();
                 self.outputs.push(Output {
                     launch,
@@ -134,7 +161,7 @@ impl CommandSegment {
             }
         }
         let is_overlappable = is_overlappable(device, function, self.launches.shape(launch));
-        let node_type = NodeType::new(function, is_barrier, is_overlappable, has_outside_writers);
+        let node_type = NodeType::new(function, is_barrier, is_overlappable, memory);
         self.functions.keep_or_push(|old| Arc::ptr_eq(old, function), || function.clone());
         self.types.push(node_type);
         node_type

@@ -64,7 +64,7 @@ pub struct LowLatencyModule {
     /// that memory. If any bit is set, the kernel's children can start before its parents have ended.
     pub early_parameters: u64,
     /// Whether the grid's z axis counts the parts of a block, in place of blocks. The kernel then sees a grid of depth
-    /// one, whose blocks are that many times as wide. A block of several parts must have whole warps along x in each.
+    /// one, with blocks that are `grid[2]` times as wide as `block[0]`. Several parts must each have whole warps along x.
     pub splits_blocks: bool,
 }
 

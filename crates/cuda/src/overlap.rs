@@ -5,7 +5,7 @@
 //! order is transitive too, because no kernel ends before its own wait returns.
 //!
 //! A kernel may place the wait itself, and load its weights first. [`own_wait`] keeps the order for such a kernel.
-//! [`low_latency`] makes a further form of one kernel, for the launches of which the runtime knows more.
+//! [`low_latency`] makes a further form, which also loads before the wait. The runtime checks which launches can use it.
 //!
 //! Two things could still change a result:
 //!

@@ -123,6 +123,29 @@ fn memory_that_only_a_declaration_names_counts_as_a_table() {
 }
 
 #[test]
+fn another_parameter_s_memory_counts_as_a_table_if_it_is_in_the_table_s_buffer() {
+    assert!(!reads_early(|scene| {
+        // SAFETY: one thread writes one element of each argument, and only this thread uses the buffers.
+        unsafe {
+            let written = (scene.x.slice(..1)?.assume_mut(), scene.other.view().assume_mut());
+            scene.stream.launch(&scene.set, blocks(1, 1), written)?;
+            let args = (scene.out.view().assume_mut(), scene.x.slice(2..)?, scene.x.slice(..1)?);
+            scene.stream.launch(&scene.ordinary, blocks(1, 32), args)
+        }
+    }));
+}
+
+#[test]
+fn another_parameter_s_memory_counts_as_a_table_if_an_early_parameter_points_into_it_or_at_its_end() {
+    for offset in [4, 12] {
+        assert!(!reads_early(|scene| {
+            scene.write(&scene.other)?;
+            scene.read(blocks(1, 32), Declared::new(scene.x.address()? + offset))
+        }));
+    }
+}
+
+#[test]
 fn a_table_is_not_read_early_where_the_runtime_may_not_know_its_writers() {
     assert!(!reads_early(|scene| {
         // SAFETY: the kernel does nothing.
@@ -134,6 +157,10 @@ fn a_table_is_not_read_early_where_the_runtime_may_not_know_its_writers() {
         // SAFETY: no other stream uses the table.
         scene.read(blocks(1, 32), unsafe { AnyView::from(&scene.table).unordered() })
     }));
+
+    let mut scene = Scene::new(TABLE, false);
+    (scene.other, _) = scene.stream.alloc_ipc(3).unwrap();
+    assert_eq!(scene.steady(beside_table)[0], 0);
 
     let mut scene = Scene::new(TABLE, false);
     (scene.table, _) = scene.stream.alloc_ipc(3).unwrap();

@@ -8,7 +8,7 @@ use super::super::flow::Instruction;
 use super::super::own_wait::is_harmless;
 use crate::ptx::Edit;
 
-/// The harmless instructions by which a block's warps can wait for each other.
+/// Of the instructions that never write global memory, those that order one warp's work against another's.
 const SYNCHRONIZING: [&str; 5] = ["bar", "barrier", "fence", "mbarrier", "membar"];
 /// The prefixes of the special registers that would tell a part from a block, and have no replacement.
 const UNREPLACED: [&str; 5] = ["%cluster", "%envreg", "%nclusterid", "%smid", "%warpid"];

@@ -1,8 +1,11 @@
 //! Lets a kernel read its tables before it waits.
 //!
-//! A *table* is memory that all threads read at the same addresses, such as a tensor's sizes and strides. A load is from a
-//! table if its address is computed from parameters alone, of which one is used for no other access. The runtime is told
-//! those parameters, and uses this form only where no earlier launch of the graph writes their memory.
+//! A *table* is memory that all threads read at the same addresses, such as a tensor's sizes and strides. The address of a
+//! load from a table is computed from parameters alone. The runtime is told those parameters, and uses this form only
+//! where no earlier launch of the graph writes their memory.
+//!
+//! A pointer that the kernel also indexes or writes through is usually a parent's output, which would rule the form out.
+//! So a load counts only if one of its parameters is used for no other kind of access.
 
 use std::collections::HashMap;
 
@@ -56,7 +59,9 @@ pub(super) fn find(kernel: &Kernel<'_, '_>, instructions: &[Instruction<'_>]) ->
 }
 
 impl Tables {
-    /// The trigger comes first. Otherwise a child could not work out its indices while this kernel works out its own.
+    /// The trigger comes first, so that a child works out its indices while this kernel works out its own.
+    ///
+    /// A run of such kernels can then be resident behind a slow one. The run ends at the first kernel with no table.
     pub fn insertions(&self, kernel: &Kernel<'_, '_>, instructions: &[Instruction<'_>]) -> Vec<Edit> {
         let mut edits = vec![Edit::insert(kernel.body_start, format!("\t{}", trigger("")))];
         for index in self.reached_without_wait(instructions) {
