@@ -16,6 +16,8 @@ pub(crate) struct KernelLaunch<'a> {
     pub large_values: &'a [u64],
     /// An argument may hold addresses that were not declared.
     pub is_barrier: bool,
+    /// The program gave an address, and not a buffer. An address at one buffer's start may mean the end of another.
+    pub has_raw_addresses: bool,
     /// The kernel may start before its parents in a graph end.
     pub overlaps: bool,
 }

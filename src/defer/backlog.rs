@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::boundaries::{BoundaryFinder, Pace};
 use super::failure::FailedOutputs;
 use super::handover::{self, HandoverState};
-use super::segment::{CommandSegment, Poison};
+use super::segment::{CommandSegment, Poison, Reach};
 use super::{Deferrable, Deferral};
 use crate::device::Device;
 use crate::memory::Operand;
@@ -53,13 +53,14 @@ impl Backlog {
                 let (module, memory) = operands.split_last().expect("a launch's last operand is its module");
                 // A launch writes its module if the module has mutable globals.
                 let is_barrier = launch.is_barrier || module.access.writes();
+                let reach = Reach { is_barrier, has_raw_addresses: launch.has_raw_addresses };
                 segment.launches.push(launch, accesses);
-                segment.complete_launch(device, launch.kernel.function(), is_barrier, memory, accesses)
+                segment.complete_launch(device, launch.kernel.function(), reach, memory, accesses)
             }
             Deferrable::Transfer(transfer, kernels) => {
                 segment.transfers |= 1 << segment.len();
                 let function = kernels.push(transfer, &accesses[0].range, accesses, &mut segment.launches);
-                segment.complete_launch(device, function, false, operands, accesses)
+                segment.complete_launch(device, function, Reach::default(), operands, accesses)
             }
             Deferrable::Poison => return self.push_poison(&accesses[0]),
         };

@@ -4,7 +4,7 @@ use twinlane_backend::{Access as Extent, Launch, RawFunction};
 
 use super::edges::extents_conflict;
 use super::segment::CommandSegment;
-use crate::command::LowLatencyFunction;
+use crate::command::{Function, LowLatencyFunction};
 use crate::driver::Driver;
 
 /// A multiprocessor issues instructions for four warps at a time, so a smaller block ends no sooner.
@@ -20,16 +20,14 @@ pub(super) enum NodeFunction {
 }
 
 impl NodeFunction {
-    /// The fastest of the loaded forms, for a launch that can overlap.
-    pub fn fastest(segment: &CommandSegment, index: usize, allows_low_latency: bool) -> Self {
-        let function = &segment.functions[index];
-        match (function.low_latency.get(), function.overlappable.get()) {
-            (Some(&Some(form)), _) if allows_low_latency && Self::LowLatency(form).suits(segment, index) => {
-                Self::LowLatency(form)
-            }
-            (_, Some(&Some(raw))) => Self::Overlappable(raw),
-            _ => Self::Plain(function.raw),
-        }
+    /// `None` if the function has no such form, or the form has not been loaded.
+    pub fn low_latency(function: &Function) -> Option<Self> {
+        function.low_latency.get()?.map(Self::LowLatency)
+    }
+
+    /// Like [`low_latency`](Self::low_latency).
+    pub fn overlappable(function: &Function) -> Option<Self> {
+        function.overlappable.get()?.map(Self::Overlappable)
     }
 
     pub fn can_overlap(self) -> bool {
@@ -78,29 +76,27 @@ fn can_load_early(segment: &CommandSegment, index: usize, early_parameters: u64)
         let read = Extent { write: false, ..*extent };
         launches.extents_before(index).iter().any(|earlier| extents_conflict(earlier, &read))
     };
-    let may_load_early = |extent: &Extent| {
-        segment.types[index].has_aliases()
-            || may_be_reached_through(early_parameters, extent, launches.arguments(index))
-    };
-    !launches.extents(index).iter().any(|extent| may_load_early(extent) && is_written(extent))
+    !launches
+        .extents(index)
+        .iter()
+        .any(|extent| may_load_early(segment, index, early_parameters, extent) && is_written(extent))
 }
 
-/// True unless the extent is the memory of another parameter, and no early one points into it or at its end.
-fn may_be_reached_through<'a>(
-    early_parameters: u64,
-    extent: &Extent,
-    arguments: impl Iterator<Item = &'a [u64]>,
-) -> bool {
-    let addresses = extent.address..=extent.address + extent.bytes as u64;
+/// True unless the extent is the memory of another parameter, and no early parameter can lead to it.
+fn may_load_early(segment: &CommandSegment, index: usize, early_parameters: u64, extent: &Extent) -> bool {
+    let node = segment.types[index];
+    // A kernel may load backwards from a raw address that is the extent's end.
+    let addresses =
+        extent.address..extent.address + extent.bytes as u64 + u64::from(node.has_raw_addresses());
     let mut is_of_other_parameter = false;
-    for (parameter, words) in (0..).zip(arguments) {
+    for (parameter, words) in (0..).zip(segment.launches.arguments(index)) {
         if early_parameters.unbounded_shr(parameter) & 1 == 0 {
             is_of_other_parameter |= words.contains(&extent.address);
         } else if words.iter().any(|word| addresses.contains(word)) {
             return true;
         }
     }
-    !is_of_other_parameter
+    !is_of_other_parameter || node.has_aliases()
 }
 
 /// Halves the blocks until there is one for each multiprocessor.

@@ -19,8 +19,8 @@ pub(super) struct SegmentGraph {
     pub edges: Edges,
     /// How often a graph for this kind of segment has been replaced because it lacked an edge.
     pub edge_misses: usize,
-    /// Whether a graph for this kind of segment has been replaced because a low-latency form did not suit.
-    pub has_missed_form: bool,
+    /// The launches that have not suited their low-latency form, in this graph's segment or in that of a graph it replaced.
+    pub unsuited: LaunchSet,
     /// The launches that could overlap, and whose kernels' forms for that had not all been loaded.
     pub lacks_forms: LaunchSet,
     template: RawGraph,
@@ -50,7 +50,7 @@ impl SegmentGraph {
         driver: &Driver,
         segment: &CommandSegment,
         edges: Edges,
-        has_missed_form: bool,
+        mut unsuited: LaunchSet,
         launch: SubmissionId,
     ) -> Result<Option<Self>> {
         let mut overlappable_launches: LaunchSet = 0;
@@ -64,7 +64,11 @@ impl SegmentGraph {
         for (index, function) in segment.functions.iter().enumerate() {
             let mut form = NodeFunction::Plain(function.raw);
             if segment.types[index].is_overlappable() && never_overlapped & 1 << index == 0 {
-                form = NodeFunction::fastest(segment, index, !has_missed_form);
+                let low_latency = NodeFunction::low_latency(function);
+                unsuited |=
+                    LaunchSet::from(low_latency.is_some_and(|form| !form.suits(segment, index))) << index;
+                let low_latency = low_latency.filter(|_| unsuited & 1 << index == 0);
+                form = low_latency.or(NodeFunction::overlappable(function)).unwrap_or(form);
                 lacks_forms |= LaunchSet::from(function.low_latency.get().is_none()) << index;
             }
             overlappable_launches |= LaunchSet::from(form.can_overlap()) << index;
@@ -102,7 +106,7 @@ impl SegmentGraph {
             types: segment.types.clone(),
             edges,
             edge_misses: 0,
-            has_missed_form,
+            unsuited,
             lacks_forms,
             template,
             executable,

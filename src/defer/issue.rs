@@ -135,10 +135,10 @@ impl Deferral {
         self.cache.lock().pay_for_build(segment.len());
         let edge_misses =
             earlier.map_or(0, |graph| graph.edge_misses) + usize::from(miss == Some(Miss::Edge));
-        let has_missed_form = earlier.is_some_and(|graph| graph.has_missed_form) || miss == Some(Miss::Form);
+        let unsuited = earlier.map_or(0, |graph| graph.unsuited);
         let max_branches = if edge_misses < MAX_EDGE_MISSES { MAX_BRANCHES } else { 1 };
         let edges = Edges::new(segment, earlier.map(|graph| &graph.edges), max_branches);
-        let built = SegmentGraph::build(&self.driver, segment, edges, has_missed_form, first_unissued(queue));
+        let built = SegmentGraph::build(&self.driver, segment, edges, unsuited, first_unissued(queue));
         if let Err(error) = &built {
             tracing::debug!(device = self.driver.name, %error, "could not build a graph for deferred work");
         }

@@ -15,6 +15,13 @@ use crate::device::Device;
 use crate::memory::{Operand, Resource};
 use crate::track::{Access, RangeAccess};
 
+/// How a launch can reach memory, apart from through the buffers that it is passed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reach {
+    pub is_barrier: bool,
+    pub has_raw_addresses: bool,
+}
+
 /// What a graph's node fixes of a launch. A patch can change all else.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct NodeType(u64);
@@ -24,19 +31,21 @@ impl NodeType {
     const OVERLAPPABLE: u64 = 2;
     const OUTSIDE_WRITERS: u64 = 4;
     const ALIASES: u64 = 8;
+    const RAW_ADDRESSES: u64 = 16;
 
     #[inline(always)]
-    fn new(function: &Function, is_barrier: bool, is_overlappable: bool, memory: &[Operand<'_>]) -> Self {
+    fn new(function: &Function, reach: Reach, is_overlappable: bool, memory: &[Operand<'_>]) -> Self {
         let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };
         let has_outside_writers = memory
             .iter()
             .any(|operand| operand.access.is_unordered() || operand.region.memory.is_open_to_others());
         Self(
-            function.id << 4
-                | flag(Self::BARRIER, is_barrier)
+            function.id << 5
+                | flag(Self::BARRIER, reach.is_barrier)
                 | flag(Self::OVERLAPPABLE, is_overlappable)
                 | flag(Self::OUTSIDE_WRITERS, has_outside_writers)
-                | flag(Self::ALIASES, may_alias(memory)),
+                | flag(Self::ALIASES, may_alias(memory))
+                | flag(Self::RAW_ADDRESSES, reach.has_raw_addresses),
         )
     }
 
@@ -58,6 +67,10 @@ impl NodeType {
     /// Two operands may be parts of one buffer, so that the kernel can reach one through its pointer to the other.
     pub fn has_aliases(self) -> bool {
         self.0 & Self::ALIASES != 0
+    }
+
+    pub fn has_raw_addresses(self) -> bool {
+        self.0 & Self::RAW_ADDRESSES != 0
     }
 
     #[inline(always)]
@@ -142,7 +155,7 @@ impl CommandSegment {
         &mut self,
         device: &Device,
         function: &Arc<Function>,
-        is_barrier: bool,
+        reach: Reach,
         memory: &[Operand<'_>],
         accesses: &[RangeAccess<'_>],
     ) -> NodeType {
@@ -161,7 +174,7 @@ impl CommandSegment {
             }
         }
         let is_overlappable = is_overlappable(device, function, self.launches.shape(launch));
-        let node_type = NodeType::new(function, is_barrier, is_overlappable, memory);
+        let node_type = NodeType::new(function, reach, is_overlappable, memory);
         self.functions.keep_or_push(|old| Arc::ptr_eq(old, function), || function.clone());
         self.types.push(node_type);
         node_type

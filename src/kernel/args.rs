@@ -31,6 +31,8 @@ pub struct Args<'a> {
     pub(super) arguments: SmallVec<[Argument; 16]>,
     pub(super) large_values: SmallVec<[u64; 16]>,
     pub(super) operands: SmallVec<[Operand<'a>; 16]>,
+    /// See [`KernelLaunch::has_raw_addresses`](crate::command::KernelLaunch::has_raw_addresses).
+    pub(super) has_raw_addresses: bool,
 }
 
 impl<'a> Args<'a> {
@@ -258,6 +260,7 @@ impl<'a, A: Arg<'a>> Push<'a> for Declared<'a, A> {
         self.arg.push_to(args);
         let argument = args.arguments.last_mut().expect("an `Arg` adds one argument");
         argument.is_declared = true;
+        args.has_raw_addresses = true;
         args.operands.extend(self.reached.iter().map(AnyView::operand));
     }
 }
@@ -276,6 +279,7 @@ impl<'a> Gather<'a> for &mut Args<'a> {
         self.arguments.clear();
         self.large_values.clear();
         self.operands.clear();
+        self.has_raw_addresses = false;
         result
     }
 }

@@ -157,6 +157,7 @@ impl Args<'_> {
             arguments: &self.arguments,
             large_values: &self.large_values,
             is_barrier,
+            has_raw_addresses: self.has_raw_addresses,
             overlaps: false,
         }
     }

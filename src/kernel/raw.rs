@@ -193,6 +193,7 @@ pub unsafe fn launch_raw_arguments(
     }
 
     let mut args = Args::new();
+    args.has_raw_addresses = !(pointed_at.is_empty() && in_values.is_empty() && reached.is_empty());
     let mut pointed_at = pointed_at.iter();
     for (index, argument) in arguments.iter().enumerate() {
         let (kind, size) = kind_and_size(index, argument);

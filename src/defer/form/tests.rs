@@ -32,6 +32,8 @@ struct Scene {
     table: Buffer<u32>,
     x: Buffer<u32>,
     other: Buffer<u32>,
+    /// No launch writes this buffer.
+    constant: Buffer<u32>,
 }
 
 fn blocks(count: usize, threads: usize) -> Grid {
@@ -52,9 +54,9 @@ impl Scene {
             .low_latency
             .get_or_init(|| Some(LowLatencyFunction { raw, early_parameters, splits_blocks }));
         let stream = device.dedicated_stream(Priority::Normal).unwrap();
-        let [out, table, x, other] = [(); 4].map(|()| stream.zeros(3).unwrap());
+        let [out, table, x, other, constant] = [(); 5].map(|()| stream.zeros(3).unwrap());
         stream.set_deferred(true).unwrap();
-        Self { stream, ordinary, set, barrier, out, table, x, other }
+        Self { stream, ordinary, set, barrier, out, table, x, other, constant }
     }
 
     /// Writes `x`, which the next launch reads, and `also`.
@@ -146,6 +148,22 @@ fn another_parameter_s_memory_counts_as_a_table_if_an_early_parameter_points_int
 }
 
 #[test]
+fn only_a_raw_address_at_a_table_s_start_may_mean_the_end_of_the_buffer_before() {
+    let mut scene = Scene::new(TABLE, false);
+    [scene.x, scene.table] = [(); 2].map(|()| scene.stream.zeros(128).unwrap());
+    let [x, table, out] = [&scene.x, &scene.table, &scene.out].map(|buffer| buffer.address().unwrap());
+    assert_eq!(x + 512, table);
+    assert_eq!(scene.steady(beside_table)[0], 1);
+    let by_addresses = |scene: &Scene| {
+        scene.write(&scene.other)?;
+        let arguments = [&out, &table, &x].map(|address| std::ptr::from_ref(address).cast());
+        // SAFETY: each argument is a pointer, one thread writes three elements, and only this thread uses the buffers.
+        unsafe { scene.stream.launch_raw(&scene.ordinary, blocks(1, 32), &arguments, &[]) }
+    };
+    assert_eq!(scene.steady(by_addresses)[0], 0);
+}
+
+#[test]
 fn a_table_is_not_read_early_where_the_runtime_may_not_know_its_writers() {
     assert!(!reads_early(|scene| {
         // SAFETY: the kernel does nothing.
@@ -178,6 +196,16 @@ fn a_graph_whose_table_comes_to_be_written_is_replaced_once() {
         assert_eq!(scene.once(onto_table)[0], 0);
     }
     assert_eq!(scene.stream.device().deferral_stats().graphs_built, built + 1);
+}
+
+#[test]
+fn the_other_launches_of_a_replaced_graph_keep_their_form() {
+    let scene = Scene::new(TABLE, false);
+    let then_read_constant = |first: fn(&Scene) -> Result<()>| {
+        move |scene: &Scene| first(scene).and_then(|()| scene.read(blocks(1, 32), &scene.constant))
+    };
+    assert_eq!(scene.steady(then_read_constant(beside_table))[0], 1);
+    assert_eq!(scene.steady(then_read_constant(onto_table))[0], 1);
 }
 
 #[test]
