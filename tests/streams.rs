@@ -132,6 +132,11 @@ fn streams_that_come_back_busy_are_not_all_polled_for_each_new_one() {
     let rig = Rig::new();
     let [held] = rig.streams();
     let driver = internals::backend(rig.gpu());
+    // CUDA waits for running kernels when a context first has this many streams.
+    for stream in [(); 2 * COUNT].map(|()| driver.create_stream(Priority::Normal).unwrap()) {
+        // SAFETY: nothing uses the stream.
+        unsafe { driver.destroy_stream(stream) }.unwrap();
+    }
     let raw = driver.create_stream(Priority::Normal).unwrap();
     // SAFETY: the stream is destroyed only after its wrappers are dropped.
     let foreign = || unsafe { rig.gpu().foreign_stream(raw.0 as *mut _) }.unwrap();
