@@ -278,3 +278,25 @@ fn branches_that_wait_hold_up_no_other_stream() {
     rig.bump(&other, &mut x, 1).unwrap();
     other.synchronize().unwrap();
 }
+
+/// The stand-in for AMD's card has a copy of the simulator's loader, as any second library built on Twinlane would.
+#[cfg(feature = "sim")]
+#[test]
+fn a_simulator_beside_hip_runs_its_own_modules() {
+    child::isolated(|| {
+        let rig = Rig::new();
+        let simulated =
+            twinlane::Simulator::new(&twinlane::SimulatorOptions::new()).unwrap().device(0).unwrap();
+        let mut kernels = Vec::new();
+        for (value, device) in (1..).zip([rig.gpu(), rig.gpu(), &simulated, &simulated]) {
+            let source = format!(r#"extern "C" __global__ void set(unsigned* x) {{ *x = {value}; }}"#);
+            let kernel = device.compile(&source).unwrap().kernel("set").unwrap();
+            let stream = device.default_stream();
+            let mut x = stream.zeros::<u32>(1).unwrap();
+            // SAFETY: one thread writes the one element.
+            unsafe { stream.launch(&kernel, Grid::blocks(1, 1, 1).threads(1, 1, 1), (&mut x,)) }.unwrap();
+            assert_all(&stream, &x, value);
+            kernels.push(kernel);
+        }
+    });
+}

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use twinlane_backend::{Address, Result, error};
@@ -46,7 +46,6 @@ pub(super) struct KernelEntry {
 }
 
 fn open(elf: &[u8]) -> Result<Library> {
-    static LOADS: AtomicU64 = AtomicU64::new(0);
     let failed = |why: io::Error| error!(Io, "the simulator could not hold a module in memory: {why}");
     // SAFETY: the name ends in a NUL.
     let descriptor = unsafe { libc::memfd_create(c"twinlane-module".as_ptr(), libc::MFD_CLOEXEC) };
@@ -57,8 +56,10 @@ fn open(elf: &[u8]) -> Result<Library> {
     let mut file = unsafe { File::from_raw_fd(descriptor) };
     file.write_all(elf).map_err(failed)?;
     // `dlopen` returns an already loaded library if the path is the same, and file descriptors are reused. So each load
-    // gets a unique path, by writing its serial number in binary with the redundant steps `/` and `./`.
-    let steps = format!("{:b}", LOADS.fetch_add(1, Ordering::Relaxed)).replace('0', "/").replace('1', "./");
+    // gets a unique path, by writing the file's inode number in binary with the redundant steps `/` and `./`.
+    // A counter would not be unique in a process that has two copies of this crate.
+    let inode = file.metadata().map_err(failed)?.ino();
+    let steps = format!("{inode:b}").replace('0', "/").replace('1', "./");
     let path = format!("/proc/self/fd/{steps}{}", file.as_raw_fd());
     // SAFETY: the trailer shows that this is a complete image from our compiler, which exports nothing that could
     // clash with the process's symbols.
