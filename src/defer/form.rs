@@ -20,14 +20,20 @@ pub(super) enum NodeFunction {
 }
 
 impl NodeFunction {
-    /// `None` if the function has no such form, or the form has not been loaded.
-    pub fn low_latency(function: &Function) -> Option<Self> {
-        function.low_latency.get()?.map(Self::LowLatency)
+    /// The fastest of the forms that have been loaded.
+    pub fn fastest(function: &Function) -> Self {
+        match function.low_latency.get() {
+            Some(&Some(form)) => Self::LowLatency(form),
+            _ => Self::for_any_launch(function),
+        }
     }
 
-    /// Like [`low_latency`](Self::low_latency).
-    pub fn overlappable(function: &Function) -> Option<Self> {
-        function.overlappable.get()?.map(Self::Overlappable)
+    /// Like [`fastest`](Self::fastest), among the forms that [suit](Self::suits) every launch.
+    pub fn for_any_launch(function: &Function) -> Self {
+        match function.overlappable.get() {
+            Some(&Some(raw)) => Self::Overlappable(raw),
+            _ => Self::Plain(function.raw),
+        }
     }
 
     pub fn can_overlap(self) -> bool {

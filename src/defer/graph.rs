@@ -4,7 +4,8 @@ use twinlane_backend::{KernelNode, Launch, RawExec, RawGraph, RawNode, Result};
 
 use super::edges::{Edges, LaunchSet, members};
 use super::form::NodeFunction;
-use super::segment::{CommandSegment, NodeType};
+use super::node_type::NodeType;
+use super::segment::CommandSegment;
 use crate::command::LaunchList;
 use crate::driver::Driver;
 use crate::queue::SubmissionId;
@@ -53,7 +54,6 @@ impl SegmentGraph {
         mut unsuited: LaunchSet,
         launch: SubmissionId,
     ) -> Result<Option<Self>> {
-        let mut overlappable_launches: LaunchSet = 0;
         let mut lacks_forms = 0;
         let mut functions = Vec::new();
         let mut parents = Vec::new();
@@ -64,14 +64,15 @@ impl SegmentGraph {
         for (index, function) in segment.functions.iter().enumerate() {
             let mut form = NodeFunction::Plain(function.raw);
             if segment.types[index].is_overlappable() && never_overlapped & 1 << index == 0 {
-                let low_latency = NodeFunction::low_latency(function);
-                unsuited |=
-                    LaunchSet::from(low_latency.is_some_and(|form| !form.suits(segment, index))) << index;
-                let low_latency = low_latency.filter(|_| unsuited & 1 << index == 0);
-                form = low_latency.or(NodeFunction::overlappable(function)).unwrap_or(form);
-                lacks_forms |= LaunchSet::from(function.low_latency.get().is_none()) << index;
+                form = NodeFunction::fastest(function);
+                if unsuited & 1 << index != 0 || !form.suits(segment, index) {
+                    unsuited |= 1 << index;
+                    form = NodeFunction::for_any_launch(function);
+                }
+                if function.low_latency.get().is_none() {
+                    lacks_forms |= 1 << index;
+                }
             }
-            overlappable_launches |= LaunchSet::from(form.can_overlap()) << index;
             functions.push(form);
             parents.push(members(edges.parents[index]).map(|parent| parent as u32).collect::<Vec<_>>());
             segment.launches.push_values(index, &mut values[index]);
@@ -80,7 +81,8 @@ impl SegmentGraph {
         for (index, &parent_set) in edges.parents.iter().enumerate() {
             // Unlike in a capture, a waiting kernel may keep another branch off the card. At worst the launches then run one
             // after another, as they would without deferral.
-            let overlap = parent_set != 0 && (parent_set | 1 << index) & !overlappable_launches == 0;
+            let overlap =
+                parent_set != 0 && members(parent_set | 1 << index).all(|node| functions[node].can_overlap());
             let launch = segment.launches.raw(index, functions[index].raw(), &values[index]);
             let launch = Launch { overlap, ..functions[index].reshape(launch, driver) };
             kernels.push(KernelNode { launch, parents: &parents[index] });

@@ -28,6 +28,7 @@ mod graph;
 mod handover;
 mod idle;
 mod issue;
+mod node_type;
 mod reused_list;
 mod segment;
 mod stats;

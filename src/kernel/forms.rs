@@ -32,16 +32,13 @@ impl Kernel {
     pub(crate) fn load_forms(&self, may_load: impl Fn() -> bool) -> bool {
         let function = self.function();
         self.overlappable_function(&may_load);
-        match function.overlappable.get() {
-            None => {}
-            Some(None) => _ = function.low_latency.get_or_init(|| None),
-            Some(Some(_)) => {
-                if function.low_latency.get().is_none()
-                    && let Some((ptx, _collectives_excluded)) = self.prepare_to_load_form(may_load)
-                {
-                    function.low_latency.get_or_init(|| self.load_low_latency(ptx));
-                }
-            }
+        let Some(overlappable) = function.overlappable.get() else { return false };
+        if overlappable.is_none() {
+            function.low_latency.get_or_init(|| None);
+        } else if function.low_latency.get().is_none()
+            && let Some((ptx, _collectives_excluded)) = self.prepare_to_load_form(may_load)
+        {
+            function.low_latency.get_or_init(|| self.load_low_latency(ptx));
         }
         function.low_latency.get().is_some()
     }

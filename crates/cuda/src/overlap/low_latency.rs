@@ -45,7 +45,7 @@ pub(crate) fn rewrite(text: &str, symbol: &str) -> Result<LowLatencyPtx, String>
     edits.push(kernel.preload());
     edits.extend(split.unwrap_or_default());
     edits.extend(match &tables {
-        Some(tables) => tables.insertions(&kernel, &instructions),
+        Some(tables) => tables.insertions(&kernel),
         None => super::wait::insertions(kernel.body, true)?,
     });
     let early_parameters = tables.map_or(0, |tables| tables.parameters);

@@ -24,8 +24,8 @@ const NOT_A_PARAMETER: Sources = 1 << 63;
 pub(super) struct Tables {
     /// One bit for each parameter that the address of a load from a table is computed from.
     pub parameters: u64,
-    /// For each instruction, whether it loads from a table.
-    is_table_load: Vec<bool>,
+    /// The offsets of the instructions that a wait must come before.
+    waits: Vec<usize>,
 }
 
 /// `None` if the kernel reads no table before its first other access.
@@ -44,55 +44,44 @@ pub(super) fn find(kernel: &Kernel<'_, '_>, instructions: &[Instruction<'_>]) ->
             used_otherwise |= address_of(instruction);
         }
     }
-    let is_table_load = instructions
-        .iter()
-        .map(|load| is_uniform_load(load) && address_of(load) & !used_otherwise != 0)
-        .collect();
+    let is_table_load =
+        |load: &Instruction<'_>| is_uniform_load(load) && address_of(load) & !used_otherwise != 0;
 
-    let mut tables = Tables { parameters: 0, is_table_load };
-    for index in tables.reached_without_wait(instructions) {
-        if tables.is_table_load[index] {
-            tables.parameters |= address_of(&instructions[index]);
+    // Each path from the entry is followed up to its first instruction that must wait.
+    let mut tables = Tables { parameters: 0, waits: Vec::new() };
+    let mut is_visited = vec![false; instructions.len()];
+    let mut unvisited = vec![0];
+    while let Some(index) = unvisited.pop() {
+        if std::mem::replace(&mut is_visited[index], true) {
+            continue;
         }
+        let instruction = &instructions[index];
+        if is_table_load(instruction) {
+            tables.parameters |= address_of(instruction);
+        } else if !may_always_run_early(instruction) {
+            tables.waits.push(instruction.start);
+            continue;
+        }
+        unvisited.extend(&instruction.successors);
     }
     (tables.parameters != 0).then_some(tables)
+}
+
+fn may_always_run_early(instruction: &Instruction<'_>) -> bool {
+    match instruction.opcode {
+        "ld" | "st" => [".param", ".local", ".shared"].iter().any(|space| instruction.has(space)),
+        opcode => is_harmless(opcode) && !instruction.operands.iter().any(|token| is_counter(token.text)),
+    }
 }
 
 impl Tables {
     /// The trigger comes first, so that a child works out its indices while this kernel works out its own.
     ///
     /// A run of such kernels can then be resident behind a slow one. The run ends at the first kernel with no table.
-    pub fn insertions(&self, kernel: &Kernel<'_, '_>, instructions: &[Instruction<'_>]) -> Vec<Edit> {
+    pub fn insertions(&self, kernel: &Kernel<'_, '_>) -> Vec<Edit> {
         let mut edits = vec![Edit::insert(kernel.body_start, format!("\t{}", trigger("")))];
-        for index in self.reached_without_wait(instructions) {
-            if !self.may_run_early(instructions, index) {
-                edits.push(Edit::insert(instructions[index].start, wait("", false)));
-            }
-        }
+        edits.extend(self.waits.iter().map(|&offset| Edit::insert(offset, wait("", false))));
         edits
-    }
-
-    /// The instructions that a thread can come to before it has waited. Each path ends with one that must wait.
-    fn reached_without_wait(&self, instructions: &[Instruction<'_>]) -> Vec<usize> {
-        let mut is_reached = vec![false; instructions.len()];
-        let mut unvisited = vec![0];
-        while let Some(index) = unvisited.pop() {
-            if !std::mem::replace(&mut is_reached[index], true) && self.may_run_early(instructions, index) {
-                unvisited.extend(&instructions[index].successors);
-            }
-        }
-        (0..instructions.len()).filter(|&index| is_reached[index]).collect()
-    }
-
-    fn may_run_early(&self, instructions: &[Instruction<'_>], index: usize) -> bool {
-        let instruction = &instructions[index];
-        match instruction.opcode {
-            "ld" | "st" => {
-                self.is_table_load[index]
-                    || [".param", ".local", ".shared"].iter().any(|space| instruction.has(space))
-            }
-            opcode => is_harmless(opcode) && !instruction.operands.iter().any(|token| is_counter(token.text)),
-        }
     }
 }
 
