@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use twinlane::{
-    BackendKind, Buffer, Device, GraphTree, Grid, Input, Kernel, Priority, Result, Stream, internals,
+    BackendKind, Buffer, Communicator, Device, GraphTree, Grid, Input, Kernel, Priority, Reduction, Result,
+    Stream, internals,
 };
 
 use crate::null::NullBackend;
@@ -33,6 +34,8 @@ pub const CASES: &[(&str, Case)] = &[
     ("capture", capture),
     ("update", update),
     ("tree_call", tree_call),
+    ("allreduce", allreduce),
+    ("allreduce_and_launch", allreduce_and_launch),
 ];
 
 pub struct Fixture {
@@ -152,4 +155,20 @@ fn tree_call(fixture: &mut Fixture) -> Result<()> {
         Ok(output)
     });
     warm_up_and_count(|_| function.call(&fixture.streams[0], &(), [Input::new(input)]).map(drop))
+}
+
+fn allreduce(fixture: &mut Fixture) -> Result<()> {
+    let comm = Communicator::for_devices(std::slice::from_ref(&fixture.gpu))?.remove(0);
+    let [sum, input, _] = &mut fixture.buffers;
+    warm_up_and_count(|_| comm.all_reduce_into(&fixture.streams[0], sum, input, Reduction::Sum))
+}
+
+/// A layer of a tensor-parallel model: an all-reduce in place, and a kernel that reads its unconfirmed result.
+fn allreduce_and_launch(fixture: &mut Fixture) -> Result<()> {
+    let comm = Communicator::for_devices(std::slice::from_ref(&fixture.gpu))?.remove(0);
+    let stream = fixture.streams[0].clone();
+    warm_up_and_count(|step| {
+        comm.all_reduce(&stream, &mut fixture.buffers[1 - step % 2], Reduction::Sum)?;
+        fixture.step(&stream, step)
+    })
 }

@@ -24,9 +24,9 @@ fn main() -> Result<()> {
         return Ok(case(&mut Fixture::new()?)?);
     }
     ensure!(!cfg!(debug_assertions), "a debug build's counts mean nothing; pass --release");
-    println!("{:<20} instructions", "case");
+    println!("{:<22} instructions", "case");
     for (name, _) in CASES {
-        println!("{name:<20} {:>12}", count(name)? / OPERATIONS);
+        println!("{name:<22} {:>12}", count(name)? / OPERATIONS);
     }
     Ok(())
 }

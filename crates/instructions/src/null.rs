@@ -1,6 +1,7 @@
 //! A backend that accepts all work and runs none, so that only the runtime's instructions are counted.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use twinlane_backend::*;
@@ -45,6 +46,17 @@ macro_rules! succeed {
             Ok($value)
         }
     )+};
+}
+
+struct NullLink;
+
+impl Link for NullLink {
+    fn interrupt(&self) {}
+
+    succeed! {
+        [] health() -> () = ();
+        [] close() -> () = ();
+    }
 }
 
 impl Backend for NullBackend {
@@ -126,5 +138,8 @@ impl Backend for NullBackend {
         [unsafe] patch_kernel(RawExec, RawNode, &Launch<'_>) -> bool = true;
         [unsafe] launch_graph(RawExec, RawStream) -> () = ();
         [unsafe] destroy_exec(RawExec) -> () = ();
+        [] unique_id() -> UniqueId = [0; 128];
+        [] join(&Membership) -> Arc<dyn Link> = Arc::new(NullLink);
+        [unsafe] communicate(&dyn Link, RawStream, &[Collective]) -> () = ();
     }
 }
