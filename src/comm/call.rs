@@ -234,8 +234,12 @@ impl Communicator {
             self.check_overlap(name, call)?;
             // A call that has only one region uses that operand as both its source and its destination.
             let src = operands.len();
-            operands.extend(call.src.map(|src| src.operand(Access::Read)));
-            operands.extend(call.dst.map(|dst| dst.operand(Access::Write)));
+            if let Some(region) = call.src {
+                operands.push(region.operand(Access::Read));
+            }
+            if let Some(region) = call.dst {
+                operands.push(region.operand(Access::Write));
+            }
             let Call { exchange, number, count, .. } = *call;
             collectives.push(CollectiveCall { exchange, number, count, src, dst: operands.len() - 1 });
         }

@@ -73,3 +73,7 @@ pub(super) struct Validity {
     pub pool_buffer: u64,
     pub pending_results: PendingResults,
 }
+
+/// The default validity.
+pub(super) const ORDINARY: &Validity =
+    &Validity { pool_buffer: 0, pending_results: PendingResults(SmallVec::new_const()) };

@@ -7,18 +7,19 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use twinlane_backend::{Result, bail};
 
 use super::full::FullHistory;
 use super::history::{AccessHistory, LockToken, RangeAccess};
-use super::pending::{PendingResult, PendingResults, Validity};
+use super::pending::{ORDINARY, PendingResult, PendingResults, Validity};
 use super::{Tracker, TrackerState};
 
 /// The validities that a submission has replaced, to restore if the submission cannot be issued.
 ///
 /// Most submissions replace none, and `None` is cheaper to make and to drop than an empty list.
 #[derive(Default)]
-pub(super) struct UndoLog<'a>(Option<Vec<UndoEntry<'a>>>);
+pub(super) struct UndoLog<'a>(Option<SmallVec<[UndoEntry<'a>; 2]>>);
 
 struct UndoEntry<'a> {
     history: &'a AccessHistory,
@@ -40,7 +41,7 @@ impl UndoLog<'_> {
     }
 
     fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, Vec::len)
+        self.0.as_ref().map_or(0, SmallVec::len)
     }
 }
 
@@ -70,19 +71,20 @@ impl TrackerState {
         if own_results.is_empty() && !accesses.clone().any(|access| needs_validation(token, &access)) {
             return Ok(());
         }
-        let mut pending_results = PendingResults::default();
-        pending_results.merge(own_results);
+        let mut output = Validity::default();
+        output.pending_results.merge(own_results);
         for access in accesses.clone() {
-            check_no_host_guard(token, &access)?;
+            if self.host_guards > 0 {
+                check_no_host_guard(token, &access)?;
+            }
             if access.access.reads() {
-                check_input(token, &access, &mut pending_results)?;
+                check_input(token, &access, &mut output.pending_results)?;
             }
         }
         let earlier_changes = undo.len();
         for access in accesses.filter(|access| access.access.writes()) {
-            let validity =
-                Validity { pool_buffer: access.pool_buffer, pending_results: pending_results.clone() };
-            set_output(token, &access, &validity, undo);
+            output.pool_buffer = access.pool_buffer;
+            set_output(token, &access, &output, undo);
         }
         if undo.len() > earlier_changes {
             self.validity_version += 1;
@@ -95,7 +97,7 @@ impl TrackerState {
             self.validity_version += 1;
         }
         for entry in undo.0.unwrap_or_default().into_iter().rev() {
-            set_validity(entry.history.expand(&mut self.token), &entry.range, &entry.old);
+            set_validity(entry.history.expand(&mut self.token), &entry.range, &entry.old, |_, _| ());
         }
     }
 }
@@ -127,11 +129,10 @@ pub(super) fn check_input(
     let Some(history) = access.history.full(token) else {
         return if access.pool_buffer == 0 { Ok(()) } else { stale() };
     };
-    let ordinary = Validity::default();
     let mut holds_the_data = true;
     let mut has_confirmed = false;
     history.validity.visit(&access.range, |_, validity| {
-        let validity = validity.unwrap_or(&ordinary);
+        let validity = validity.unwrap_or(ORDINARY);
         let results = validity.pending_results.as_slice();
         holds_the_data &= validity.pool_buffer == access.pool_buffer;
         has_confirmed |= !access.access.writes() && results.iter().any(PendingResult::is_confirmed);
@@ -145,33 +146,33 @@ pub(super) fn check_input(
 }
 
 fn set_output<'a>(token: &mut LockToken, access: &RangeAccess<'a>, new: &Validity, undo: &mut UndoLog<'a>) {
-    let ordinary = Validity::default();
-    if access.history.has_no_data || (*new == ordinary && access.history.full(token).is_none()) {
+    let history = access.history;
+    let is_ordinary = |full: &mut FullHistory| full.validity.overlapping(&access.range).next().is_none();
+    if history.has_no_data || (new == ORDINARY && history.full(token).is_none_or(is_ordinary)) {
         return;
     }
-    let history = access.history.expand(token);
-    let earlier_changes = undo.len();
-    history.validity.visit(&access.range, |range, old| {
-        let old = old.unwrap_or(&ordinary);
-        if old != new {
-            undo.0.get_or_insert_default().push(UndoEntry {
-                history: access.history,
-                range,
-                old: old.clone(),
-            });
-        }
+    set_validity(history.expand(token), &access.range, new, |range, old| {
+        undo.0.get_or_insert_default().push(UndoEntry { history, range, old });
     });
-    if undo.len() > earlier_changes {
-        set_validity(history, &access.range, new);
-    }
 }
 
-fn set_validity(history: &mut FullHistory, range: &Range<u64>, new: &Validity) {
-    if *new == Validity::default() {
-        return history.validity.clear(range);
-    }
-    history.validity.update(range, |validity| validity.clone_from(new));
-    if history.validity.len() > 1 {
+/// Passes each part that had another validity to `on_change`, with that validity.
+fn set_validity(
+    history: &mut FullHistory,
+    range: &Range<u64>,
+    new: &Validity,
+    mut on_change: impl FnMut(Range<u64>, Validity),
+) {
+    let mut has_changed = false;
+    history.validity.update_with_ranges(range, |part, validity| {
+        if validity != new {
+            has_changed = true;
+            on_change(part, std::mem::replace(validity, new.clone()));
+        }
+    });
+    if new == ORDINARY {
+        history.validity.clear(range);
+    } else if has_changed && history.validity.len() > 1 {
         history.validity.join_around(range);
         history
             .validity_compaction

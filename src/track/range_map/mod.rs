@@ -101,25 +101,31 @@ impl<V: Clone + Default + PartialEq> RangeMap<V> {
     /// Changes the value of every part of `range`, in no particular order. Parts that become equal are joined.
     #[inline]
     pub fn update(&mut self, range: &Range<u64>, mut change: impl FnMut(&mut V)) {
+        self.update_with_ranges(range, |_, value| change(value));
+    }
+
+    /// Like [`update`](Self::update), and `change` also gets each part's range.
+    #[inline]
+    pub fn update_with_ranges(&mut self, range: &Range<u64>, mut change: impl FnMut(Range<u64>, &mut V)) {
         if let SpanStore::Array(array) = &mut self.store
             && let [only] = &mut array[..]
             && (only.start..only.end) == *range
         {
-            change(&mut only.value);
+            change(range.clone(), &mut only.value);
         } else {
             self.update_parts(range, &mut change);
         }
     }
 
     /// Values are changed in place where possible, since a value can be a long list.
-    fn update_parts(&mut self, range: &Range<u64>, change: &mut dyn FnMut(&mut V)) {
+    fn update_parts(&mut self, range: &Range<u64>, change: &mut dyn FnMut(Range<u64>, &mut V)) {
         let mut new_spans = SmallVec::<[Span<V>; 2]>::new();
         // `range`, with the rest of each span that is split.
         let mut extent = range.clone();
         let mut at = range.start;
         for span in self.store.overlapping_mut(range) {
             if (span.start..span.end) == *range {
-                return change(&mut span.value);
+                return change(range.clone(), &mut span.value);
             }
             if at < span.start {
                 new_spans.push(changed_span(at..span.start, V::default(), change));
@@ -135,7 +141,7 @@ impl<V: Clone + Default + PartialEq> RangeMap<V> {
                 extent.end = span.end;
                 span.start = range.end;
             } else {
-                change(&mut span.value);
+                change(span.start..span.end, &mut span.value);
             }
         }
         if at < range.end {
@@ -216,7 +222,7 @@ impl<V: Clone + Default + PartialEq> RangeMap<V> {
     }
 }
 
-fn changed_span<V>(range: Range<u64>, mut value: V, change: &mut dyn FnMut(&mut V)) -> Span<V> {
-    change(&mut value);
+fn changed_span<V>(range: Range<u64>, mut value: V, change: &mut dyn FnMut(Range<u64>, &mut V)) -> Span<V> {
+    change(range.clone(), &mut value);
     Span { start: range.start, end: range.end, value }
 }

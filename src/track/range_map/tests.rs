@@ -21,7 +21,13 @@ proptest! {
         let mut model = [0u8; 2 * ADDRESSES as usize];
         for (start, len, add, then) in steps {
             let range = start..start + len;
-            map.update(&range, |value| *value = (*value + add) % 3);
+            let mut changed = Vec::new();
+            map.update_with_ranges(&range, |part, value| {
+                changed.extend(part.map(|address| (address, *value)));
+                *value = (*value + add) % 3;
+            });
+            changed.sort_unstable();
+            prop_assert!(changed.into_iter().eq(range.clone().map(|address| (address, model[address as usize]))));
             for address in range.clone() {
                 model[address as usize] = (model[address as usize] + add) % 3;
             }
