@@ -19,7 +19,12 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const ABORT_LIMIT: f64 = 2.0;
 
 pub fn allreduce(bench: &Bench) -> Result<Vec<Figure>> {
-    Ok(vec![Figure::time(&run_job(bench, "allreduce", 2)?).note("2 ranks".into())])
+    let times = run_job(bench, "allreduce", 2)?;
+    let mut figures = vec![Figure::time(&times[..2]).note("2 ranks".into())];
+    if let [_, raw, with_event] = times[..] {
+        figures.push(Figure::time(&[with_event, raw]).extra("event"));
+    }
+    Ok(figures)
 }
 
 pub fn abort(bench: &Bench) -> Result<Vec<Figure>> {
@@ -31,12 +36,13 @@ pub fn abort(bench: &Bench) -> Result<Vec<Figure>> {
     Ok(vec![figure(2)?, figure(4)?.named("4_ranks")])
 }
 
-/// Rank 0's times: ours, then the baseline's.
+/// Rank 0's times: ours, then the baseline's. A verbose run adds the baseline's with an event after each call.
 fn run_job(bench: &Bench, row: &str, size: usize) -> Result<Vec<f64>> {
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let spawn = |rank: usize| {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["--rank-of", row]).args(bench.quick.then_some("--quick"));
+        command.args(bench.verbose.then_some("--verbose"));
         command.envs([("RANK", rank.to_string()), ("WORLD_SIZE", size.to_string())]);
         // NCCL lets ranks share a card only if each rank seems to be on a machine of its own.
         command.envs([("TWINLANE_COMM_ADDR", address.to_string()), ("NCCL_HOSTID", format!("rank{rank}"))]);
@@ -69,10 +75,17 @@ pub fn run_rank(bench: &Bench, row: &str) -> Result<()> {
     let dst = sums[1].address()?;
     let batch = if row == "abort" { 1 } else { bench.size(32, 2) };
     let rounds = if row == "abort" { 1 } else { 45 };
-    let mut times = medians(bench, rounds, 2, |side| {
+    let backend = internals::backend(&bench.gpu);
+    let event = backend.create_event(false)?;
+    let mut times = medians(bench, rounds, if bench.verbose { 3 } else { 2 }, |side| {
         let time = match side {
             0 => seconds(batch, || comm.all_reduce_into(&stream, &mut sums[0], &ones, Reduction::Sum)),
-            _ => seconds(batch, || raw.all_reduce(&stream, dst, src)),
+            1 => seconds(batch, || raw.all_reduce(&stream, dst, src)),
+            _ => seconds(batch, || {
+                raw.all_reduce(&stream, dst, src)?;
+                // SAFETY: the event and the stream are of this device.
+                anyhow::Ok(unsafe { backend.record_event(event, RawStream(stream.raw() as _)) }?)
+            }),
         };
         stream.synchronize()?;
         time
