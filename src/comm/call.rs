@@ -243,24 +243,21 @@ impl Communicator {
             let Call { exchange, number, count, .. } = *call;
             collectives.push(CollectiveCall { exchange, number, count, src, dst: operands.len() - 1 });
         }
-        for operand in &operands {
-            stream.check_is_own(operand.region.memory)?;
-        }
         // A stream that cannot be used now is an error for an empty operation too.
         stream.route()?;
         if operands.is_empty() {
             return comm.check();
         }
-        let mut may_connect = false;
-        for call in &collectives {
-            may_connect |= comm.connections.insert(call.exchange, call.count);
-        }
+        let may_connect = !collectives.iter().all(|call| comm.connections.contains(call));
         if may_connect {
             self.device().0.memory.leave_free(CONNECTION_BYTES)?;
         }
         operands.push(Region::object(&comm.resource).operand(Access::ReadWrite));
-        stream
-            .submit(Command::Collectives { name, comm: &self.owner, calls: &collectives }, &operands)
-            .map(drop)
+        stream.submit(Command::Collectives { name, comm: &self.owner, calls: &collectives }, &operands)?;
+        // An operation that was refused has made no connection.
+        if may_connect {
+            collectives.iter().for_each(|call| comm.connections.insert(call));
+        }
+        Ok(())
     }
 }

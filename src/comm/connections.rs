@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use twinlane_backend::Exchange;
 
+use crate::command::CollectiveCall;
+
 /// The device memory to leave free for the library before a communicator starts.
 pub(super) const START_BYTES: usize = 2 << 30;
 /// The device memory to leave free before an operation that may need a new connection.
@@ -18,12 +20,23 @@ pub(super) const CONNECTION_BYTES: usize = 1 << 30;
 pub(super) struct Connections([AtomicU64; 7]);
 
 impl Connections {
-    /// Adds an operation on `count` elements. Returns true if no operation like it was seen before.
+    /// Whether an operation like `call` was seen before.
     #[inline]
-    pub fn insert(&self, exchange: Exchange, count: usize) -> bool {
+    pub fn contains(&self, call: &CollectiveCall) -> bool {
+        let (set, bit) = self.set_and_bit(call);
+        set.load(Relaxed) & bit != 0
+    }
+
+    pub fn insert(&self, call: &CollectiveCall) {
+        let (set, bit) = self.set_and_bit(call);
+        set.fetch_or(bit, Relaxed);
+    }
+
+    #[inline]
+    fn set_and_bit(&self, call: &CollectiveCall) -> (&AtomicU64, u64) {
         // The library chooses its algorithm by the length.
-        let size_class = count.leading_zeros() as usize;
-        let (kind, variant) = match exchange {
+        let size_class = call.count.leading_zeros() as usize;
+        let (kind, variant) = match call.exchange {
             Exchange::AllReduce(_) => (0, size_class),
             Exchange::Reduce(..) => (1, size_class),
             Exchange::ReduceScatter(_) => (2, size_class),
@@ -32,11 +45,6 @@ impl Connections {
             Exchange::Send(peer) => (5, peer),
             Exchange::Receive(peer) => (6, peer),
         };
-        let bit = 1 << (variant % 64);
-        let is_new = self.0[kind].load(Relaxed) & bit == 0;
-        if is_new {
-            self.0[kind].fetch_or(bit, Relaxed);
-        }
-        is_new
+        (&self.0[kind], 1 << (variant % 64))
     }
 }

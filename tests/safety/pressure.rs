@@ -262,6 +262,7 @@ fn libraries_that_allocate_by_themselves_find_free_memory() {
     let stream = rig.gpu().default_stream();
     let a = stream.zeros::<f32>(4).unwrap();
     let mut c = stream.zeros::<f32>(4).unwrap();
+    let (_never_replayed, mut stale) = gpu.capture(|stream| stream.zeros::<f32>(4)).unwrap();
     let observed = gpu.clone();
     rig.calls.tap(move |call, phase| {
         let allocates = phase == Phase::Before && ["join", "communicate", "gemm"].contains(&call);
@@ -272,6 +273,8 @@ fn libraries_that_allocate_by_themselves_find_free_memory() {
     });
     fill_the_device(gpu);
     let comm = twinlane::Communicator::for_devices(std::slice::from_ref(gpu)).unwrap().remove(0);
+    // A call that is refused makes no connection, so the next call still needs the memory.
+    assert_error(comm.all_reduce(&stream, &mut stale, twinlane::Reduction::Sum), ErrorKind::Stale, &[]);
     fill_the_device(gpu);
     comm.all_reduce(&stream, &mut c, twinlane::Reduction::Sum).unwrap();
     fill_the_device(gpu);
