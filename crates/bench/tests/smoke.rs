@@ -5,10 +5,14 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-fn command() -> Command {
-    // In a bundle on another machine, the program is on the PATH.
+/// In a bundle on another machine, the program is on the PATH.
+fn program() -> &'static str {
     let built = env!("CARGO_BIN_EXE_twinlane-bench");
-    let mut command = Command::new(if fs::exists(built).unwrap_or(false) { built } else { "twinlane-bench" });
+    if fs::exists(built).unwrap_or(false) { built } else { "twinlane-bench" }
+}
+
+fn command() -> Command {
+    let mut command = Command::new(program());
     command.env("TWINLANE_BACKEND", "sim");
     command
 }
@@ -107,6 +111,20 @@ fn a_candle_row_compares_two_programs_and_fails_if_their_outputs_differ() {
 
     write_program("candle-speed-stock", 300, 3.0);
     assert!(String::from_utf8_lossy(&run().stderr).contains("FAILED: the outputs differ"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_bundle_s_candle_rows_are_left_out_without_cuda() {
+    let bundle = tempfile::tempdir().unwrap();
+    // The empty file cannot be started, so a row that tried to would fail.
+    let script = r#"mkdir bin candle && touch candle/candle-speed && cp "$(command -v "$0")" bin &&
+        bin/twinlane-bench --json candle_bert"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, program()]).current_dir(bundle.path()).env("TWINLANE_BACKEND", "sim");
+    let output = shell.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap().is_empty());
 }
 
 #[test]

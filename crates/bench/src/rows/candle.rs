@@ -50,13 +50,13 @@ fn measure(bench: &Bench, command: &mut Command, workload: &str) -> Result<Measu
     })
 }
 
-/// `None` if the programs have not been built.
-fn folder() -> Result<Option<PathBuf>> {
+/// `None` if the programs have not been built. A bundle's programs count only on CUDA, which stock candle needs.
+fn folder(bench: &Bench) -> Result<Option<PathBuf>> {
     if let Some(named) = std::env::var_os(FOLDER) {
         return Ok(Some(named.into()));
     }
     let beside = std::env::current_exe()?.ancestors().nth(2).map(|bundle| bundle.join("candle"));
-    Ok(beside.filter(|folder| folder.join(OURS).exists()))
+    Ok(beside.filter(|folder| bench.is_cuda() && folder.join(OURS).exists()))
 }
 
 fn relative_difference(ours: &[f64], stock: &[f64]) -> f64 {
@@ -65,7 +65,7 @@ fn relative_difference(ours: &[f64], stock: &[f64]) -> f64 {
 }
 
 fn against_stock(bench: &Bench, workload: &str) -> Result<Vec<Figure>> {
-    let Some(folder) = folder()? else { return Ok(Vec::new()) };
+    let Some(folder) = folder(bench)? else { return Ok(Vec::new()) };
     let ours = measure(bench, &mut Command::new(folder.join(OURS)), workload)?;
     let stock = measure(bench, &mut Command::new(folder.join(STOCK)), workload)?;
     let difference = relative_difference(&ours.values, &stock.values);
@@ -119,7 +119,7 @@ fn first_token(bench: &Bench, folder: &Path) -> Result<Figure> {
 
 pub fn candle_135m(bench: &Bench) -> Result<Vec<Figure>> {
     let mut figures = against_stock_and_pytorch(bench, "135m")?;
-    if let Some(folder) = folder()? {
+    if let Some(folder) = folder(bench)? {
         figures.push(first_token(bench, &folder)?);
     }
     Ok(figures)
