@@ -1,4 +1,4 @@
-//! The full form of an access history: any number of ranges and queues, and what graphs, collectives and the host add.
+//! The full form of an access history: any number of ranges and queues, and what graphs and the host add.
 
 use std::ops::Range;
 
@@ -6,7 +6,6 @@ use super::accesses::LastAccesses;
 use super::compaction::{Compaction, MAX_EXACT_SPANS};
 use super::host::GuardCounts;
 use super::inline::InlineHistory;
-use super::pending::Validity;
 use super::range_map::RangeMap;
 use super::slots::SlotSet;
 use super::unordered::UnorderedAccesses;
@@ -23,8 +22,6 @@ pub(super) struct FullHistory {
     pub graph_readers: RangeMap<SlotSet>,
     /// The registered graphs that write each range.
     pub graph_writers: RangeMap<SlotSet>,
-    pub validity: RangeMap<Validity>,
-    pub validity_compaction: Compaction,
     pub host_guards: RangeMap<GuardCounts>,
     pub unordered: Option<Box<UnorderedAccesses>>,
 }
@@ -108,16 +105,10 @@ impl FullHistory {
         if writes { &mut self.graph_writers } else { &mut self.graph_readers }
     }
 
-    /// Whether an access could be refused, or could pass a pending result on.
-    #[inline]
-    pub fn needs_validation(&self) -> bool {
-        !self.validity.is_empty() || !self.host_guards.is_empty()
-    }
-
     /// The same history in the inline form, if it fits.
     pub fn to_inline(&self) -> Option<InlineHistory> {
         let has_extras =
-            !self.graph_writers.is_empty() || self.needs_validation() || self.unordered.is_some();
+            !self.graph_writers.is_empty() || !self.host_guards.is_empty() || self.unordered.is_some();
         if self.last.len() != 1 || has_extras {
             return None;
         }

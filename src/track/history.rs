@@ -1,5 +1,5 @@
 //! The access history of one piece of memory, which is in one of two forms: [inline](InlineHistory) or
-//! [full](FullHistory).
+//! [full](FullHistory). The [validity](super::validity) of the memory's data is kept beside either form.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -8,6 +8,7 @@ use super::accesses::Access;
 use super::full::FullHistory;
 use super::inline::InlineHistory;
 use super::predictor::EventPredictor;
+use super::validity::ValidityMap;
 use crate::lock::modelled::UnsafeCell;
 use crate::queue::{Submission, VectorClock};
 
@@ -52,6 +53,8 @@ struct HistoryState {
     predictor: EventPredictor,
     /// Made when first needed. While `inline` is in use, `last` is out of date here.
     full: Option<Box<FullHistory>>,
+    /// Made when some data is first not ordinary.
+    validity: Option<Box<ValidityMap>>,
 }
 
 // SAFETY: the state is reached only through `&mut self` or the one `&mut LockToken`.
@@ -64,8 +67,13 @@ impl AccessHistory {
             Some(inline) => (inline, None),
             None => (InlineHistory::UNUSED, Some(FullHistory::inheriting(range, inherited))),
         };
-        let state =
-            HistoryState { inline, has_graph_readers: false, predictor: EventPredictor::default(), full };
+        let state = HistoryState {
+            inline,
+            has_graph_readers: false,
+            predictor: EventPredictor::default(),
+            full,
+            validity: None,
+        };
         Self { token_id, has_no_data: false, state: UnsafeCell::new(state) }
     }
 
@@ -100,15 +108,32 @@ impl AccessHistory {
         full
     }
 
-    /// The full form, unless the history is inline. An inline history has valid data and no host guard.
+    /// The full form, unless the history is inline. An inline history has no host guard.
     #[inline]
     pub(super) fn full<'a>(&'a self, token: &'a mut LockToken) -> Option<&'a mut FullHistory> {
         let HistoryState { inline, full, .. } = self.state(token);
         if inline.is_used() { None } else { full.as_deref_mut() }
     }
+
+    /// The validity of each range, unless all the data is ordinary.
+    #[inline(always)]
+    pub(super) fn validity<'a>(&'a self, token: &'a mut LockToken) -> Option<&'a mut ValidityMap> {
+        self.state(token).validity.as_deref_mut().filter(|validity| !validity.is_empty())
+    }
+
+    #[inline]
+    pub(super) fn validity_or_default<'a>(&'a self, token: &'a mut LockToken) -> &'a mut ValidityMap {
+        self.state(token).validity.get_or_insert_default()
+    }
 }
 
 impl RangeAccess<'_> {
+    /// Whether the access is not through a pool buffer, and all the data of its history is ordinary.
+    #[inline(always)]
+    pub(super) fn is_to_ordinary_data(&self, token: &mut LockToken) -> bool {
+        self.pool_buffer == 0 && self.history.validity(token).is_none()
+    }
+
     /// Tracks the access in the inline form. False, with nothing changed, if that form cannot hold the access.
     #[inline(always)]
     pub(super) fn track_inline(&self, token: &mut LockToken, submission: &mut Submission<'_>) -> bool {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use twinlane_backend::Result;
 
 /// A sequence of numbered operations that can fail after they were queued: a communicator's collectives, or one
@@ -35,31 +34,63 @@ impl PartialEq for PendingResult {
 }
 
 /// For each source, the latest operation that some data depends on.
+///
+/// Each operation on such data clones, compares and drops one of these, which a `SmallVec` does several times slower.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct PendingResults(SmallVec<[PendingResult; 1]>);
+pub(super) enum PendingResults {
+    #[default]
+    None,
+    One(PendingResult),
+    /// At least two.
+    Many(Vec<PendingResult>),
+}
 
 impl PendingResults {
+    #[inline]
     pub fn as_slice(&self) -> &[PendingResult] {
-        &self.0
+        match self {
+            Self::None => &[],
+            Self::One(only) => std::slice::from_ref(only),
+            Self::Many(all) => all,
+        }
     }
 
+    #[inline]
     pub fn merge(&mut self, others: &[PendingResult]) {
         for other in others {
-            match self.0.iter_mut().find(|ours| Arc::ptr_eq(&ours.source, &other.source)) {
+            let all = match self {
+                Self::None => &mut [],
+                Self::One(only) => std::slice::from_mut(only),
+                Self::Many(all) => &mut all[..],
+            };
+            match all.iter_mut().find(|ours| Arc::ptr_eq(&ours.source, &other.source)) {
                 Some(ours) => ours.seq = ours.seq.max(other.seq),
                 None if other.is_confirmed() => {}
-                None => self.0.push(other.clone()),
+                None => self.push(other.clone()),
+            }
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, new: PendingResult) {
+        *self = match std::mem::take(self) {
+            Self::None => Self::One(new),
+            Self::One(first) => Self::Many(vec![first, new]),
+            Self::Many(mut all) => {
+                all.push(new);
+                Self::Many(all)
             }
         }
     }
 
     pub fn remove_confirmed(&mut self) {
-        self.0.retain(|pending| !pending.is_confirmed());
+        let all = std::mem::take(self);
+        self.merge(all.as_slice());
     }
 
     /// Fails if any of the operations has failed. All have ended.
     pub fn verdict(&self) -> Result<()> {
-        for pending in &self.0 {
+        for pending in self.as_slice() {
             pending.source.verdict(pending.seq)?;
         }
         Ok(())
@@ -75,5 +106,4 @@ pub(super) struct Validity {
 }
 
 /// The default validity.
-pub(super) const ORDINARY: &Validity =
-    &Validity { pool_buffer: 0, pending_results: PendingResults(SmallVec::new_const()) };
+pub(super) const ORDINARY: &Validity = &Validity { pool_buffer: 0, pending_results: PendingResults::None };

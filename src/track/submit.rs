@@ -124,10 +124,10 @@ impl TrackerState {
     ) -> Result<()> {
         self.unissued.add(submission.id);
         let mut rest = work.accesses;
-        // An inline history holds only valid data, so its accesses need no validation.
+        // An access to ordinary data needs no validation if its history is inline, and so has no host guard.
         if work.replay.is_none() && work.pending_results.is_empty() {
             while let [access, others @ ..] = rest
-                && access.pool_buffer == 0
+                && access.is_to_ordinary_data(&mut self.token)
                 && access.track_inline(&mut self.token, submission)
             {
                 rest = others;
@@ -168,15 +168,20 @@ impl TrackerState {
     }
 
     /// Enters one access in its history, and makes `submission` depend on the access's hazards.
+    #[inline(always)]
     pub(super) fn track_access(
         &mut self,
         queues: &QueueTable,
         submission: &mut Submission<'_>,
         access: &RangeAccess<'_>,
     ) {
-        if access.track_inline(&mut self.token, submission) {
-            return;
+        if !access.track_inline(&mut self.token, submission) {
+            self.track_full(queues, submission, access);
         }
+    }
+
+    #[inline(never)]
+    fn track_full(&mut self, queues: &QueueTable, submission: &mut Submission<'_>, access: &RangeAccess<'_>) {
         let history = access.history.expand(&mut self.token);
         if access.access.is_unordered() {
             let unordered = history.unordered_accesses();

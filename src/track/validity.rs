@@ -10,10 +10,42 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use twinlane_backend::{Result, bail};
 
-use super::full::FullHistory;
+use super::compaction::Compaction;
 use super::history::{AccessHistory, LockToken, RangeAccess};
 use super::pending::{ORDINARY, PendingResult, PendingResults, Validity};
+use super::range_map::RangeMap;
 use super::{Tracker, TrackerState};
+
+/// The validity of each range of one piece of memory. A range with no entry is [`ORDINARY`].
+#[derive(Default)]
+pub(super) struct ValidityMap {
+    ranges: RangeMap<Validity>,
+    compaction: Compaction,
+}
+
+impl ValidityMap {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
+    /// Passes each part that had another validity to `on_change`, with that validity.
+    fn set(&mut self, range: &Range<u64>, new: &Validity, mut on_change: impl FnMut(Range<u64>, Validity)) {
+        let mut has_changed = false;
+        self.ranges.update_with_ranges(range, |part, validity| {
+            if validity != new {
+                has_changed = true;
+                on_change(part, std::mem::replace(validity, new.clone()));
+            }
+        });
+        if new == ORDINARY {
+            self.ranges.clear(range);
+        } else if has_changed && self.ranges.len() > 1 {
+            self.ranges.join_around(range);
+            self.compaction.advance(&mut self.ranges, remove_confirmed, |left, right| left == right);
+        }
+    }
+}
 
 /// The validities that a submission has replaced, to restore if the submission cannot be issued.
 ///
@@ -97,14 +129,16 @@ impl TrackerState {
             self.validity_version += 1;
         }
         for entry in undo.0.unwrap_or_default().into_iter().rev() {
-            set_validity(entry.history.expand(&mut self.token), &entry.range, &entry.old, |_, _| ());
+            entry.history.validity_or_default(&mut self.token).set(&entry.range, &entry.old, |_, _| ());
         }
     }
 }
 
+/// Whether the access could be refused, or could pass a pending result on.
 #[inline]
 fn needs_validation(token: &mut LockToken, access: &RangeAccess<'_>) -> bool {
-    access.pool_buffer != 0 || access.history.full(token).is_some_and(|history| history.needs_validation())
+    !access.is_to_ordinary_data(token)
+        || access.history.full(token).is_some_and(|full| !full.host_guards.is_empty())
 }
 
 fn check_no_host_guard(token: &mut LockToken, access: &RangeAccess<'_>) -> Result<()> {
@@ -126,12 +160,12 @@ pub(super) fn check_input(
     access: &RangeAccess<'_>,
     pending_results: &mut PendingResults,
 ) -> Result<()> {
-    let Some(history) = access.history.full(token) else {
+    let Some(ValidityMap { ranges, .. }) = access.history.validity(token) else {
         return if access.pool_buffer == 0 { Ok(()) } else { stale() };
     };
     let mut holds_the_data = true;
     let mut has_confirmed = false;
-    history.validity.visit(&access.range, |_, validity| {
+    ranges.visit(&access.range, |_, validity| {
         let validity = validity.unwrap_or(ORDINARY);
         let results = validity.pending_results.as_slice();
         holds_the_data &= validity.pool_buffer == access.pool_buffer;
@@ -140,44 +174,21 @@ pub(super) fn check_input(
     });
     // Otherwise memory that is only read from now on, such as broadcast weights, would be checked at every read.
     if has_confirmed {
-        history.validity.compact_range(&access.range, remove_confirmed, |left, right| left == right);
+        ranges.compact_range(&access.range, remove_confirmed, |left, right| left == right);
     }
     if holds_the_data { Ok(()) } else { stale() }
 }
 
 fn set_output<'a>(token: &mut LockToken, access: &RangeAccess<'a>, new: &Validity, undo: &mut UndoLog<'a>) {
     let history = access.history;
-    let is_ordinary = |full: &mut FullHistory| full.validity.overlapping(&access.range).next().is_none();
-    if history.has_no_data || (new == ORDINARY && history.full(token).is_none_or(is_ordinary)) {
+    let is_ordinary =
+        |validity: &mut ValidityMap| validity.ranges.overlapping(&access.range).next().is_none();
+    if history.has_no_data || (new == ORDINARY && history.validity(token).is_none_or(is_ordinary)) {
         return;
     }
-    set_validity(history.expand(token), &access.range, new, |range, old| {
+    history.validity_or_default(token).set(&access.range, new, |range, old| {
         undo.0.get_or_insert_default().push(UndoEntry { history, range, old });
     });
-}
-
-/// Passes each part that had another validity to `on_change`, with that validity.
-fn set_validity(
-    history: &mut FullHistory,
-    range: &Range<u64>,
-    new: &Validity,
-    mut on_change: impl FnMut(Range<u64>, Validity),
-) {
-    let mut has_changed = false;
-    history.validity.update_with_ranges(range, |part, validity| {
-        if validity != new {
-            has_changed = true;
-            on_change(part, std::mem::replace(validity, new.clone()));
-        }
-    });
-    if new == ORDINARY {
-        history.validity.clear(range);
-    } else if has_changed && history.validity.len() > 1 {
-        history.validity.join_around(range);
-        history
-            .validity_compaction
-            .advance(&mut history.validity, remove_confirmed, |left, right| left == right);
-    }
 }
 
 fn remove_confirmed(validity: &mut Validity) {

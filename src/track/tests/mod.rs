@@ -4,6 +4,7 @@ mod growth;
 #[allow(dead_code)]
 #[path = "../../models/mock.rs"]
 mod mock;
+mod pending;
 mod properties;
 
 use std::ops::Range;
