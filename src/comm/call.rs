@@ -183,6 +183,17 @@ impl Communicator {
         Ok(calls)
     }
 
+    /// Like [`submit`](Self::submit), for calls whose sends and receives the program has chosen.
+    pub(super) fn submit_transfers(
+        &self,
+        stream: &Stream,
+        name: &'static str,
+        calls: &[Call<Region<'_>>],
+    ) -> Result<()> {
+        self.check_own_transfers(calls)?;
+        self.submit(stream, name, calls)
+    }
+
     /// The library refuses a send to the same rank that has no matching receive, and the communicator is then unusable.
     fn check_own_transfers(&self, calls: &[Call<Region<'_>>]) -> Result<()> {
         let lengths =
@@ -227,7 +238,6 @@ impl Communicator {
         if stream.device() != self.device() {
             bail!(InvalidArgument, "a stream of {} was given to {comm}", stream.device());
         }
-        self.check_own_transfers(calls)?;
         let mut operands = SmallVec::<[Operand<'_>; 4]>::new();
         let mut collectives = SmallVec::<[CollectiveCall; 2]>::new();
         for call in calls.iter().filter(|call| call.count > 0) {

@@ -94,12 +94,12 @@ impl Communicator {
     /// Sends `src` to a rank, which [receives](Self::receive) the same length. Later work may wait until it does,
     /// so ranks that send to each other must do so in a [group](Self::group).
     pub fn send<T: Pod>(&self, stream: &Stream, src: &impl AsView<T>, to: usize) -> Result<()> {
-        self.submit(stream, "send", &[self.send_call(src.region(), to)?])
+        self.submit_transfers(stream, "send", &[self.send_call(src.region(), to)?])
     }
 
     /// Fills `dst` with what a rank [sends](Self::send).
     pub fn receive<T: Pod>(&self, stream: &Stream, dst: &mut impl AsViewMut<T>, from: usize) -> Result<()> {
-        self.submit(stream, "receive", &[self.receive_call(dst.region(), from)?])
+        self.submit_transfers(stream, "receive", &[self.receive_call(dst.region(), from)?])
     }
 
     /// Waits on the host until the work that every rank has queued on its stream so far is done.

@@ -65,7 +65,7 @@ impl Communicator {
         body(&mut group)?;
         let calls: Vec<_> = group.calls.iter().map(|call| call.map_regions(GroupRegion::region)).collect();
         check_independent(&calls)?;
-        self.submit(stream, "group", &calls)
+        self.submit_transfers(stream, "group", &calls)
     }
 }
 
