@@ -74,7 +74,8 @@ pub fn run_rank(bench: &Bench, row: &str) -> Result<()> {
     let src = ones.address()?;
     let dst = sums[1].address()?;
     let batch = if row == "abort" { 1 } else { bench.size(32, 2) };
-    let rounds = if row == "abort" { 1 } else { 45 };
+    // Batches of one side differ by up to a factor of two, so a steady median takes many.
+    let rounds = if row == "abort" { 1 } else { 135 };
     let backend = internals::backend(&bench.gpu);
     let event = backend.create_event(false)?;
     let mut times = medians(bench, rounds, if bench.verbose { 3 } else { 2 }, |side| {
