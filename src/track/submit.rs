@@ -58,10 +58,10 @@ impl Tracker {
             tracked = self.state.lock().validate(work.accesses.iter().cloned(), &[], &mut undo);
         }
         // Even refused work waits, since some histories may already name it in place of its dependencies.
-        let mut result = submission.issue_waits(&self.queues).and(tracked);
-        if result.is_ok() {
-            result = issue(&mut submission);
-        }
+        let result = match (submission.issue_waits(&self.queues), tracked) {
+            (Ok(()), Ok(())) => issue(&mut submission),
+            (Err(error), _) | (_, Err(error)) => Err(error),
+        };
         match result {
             Ok(()) => {
                 undo.discard();
