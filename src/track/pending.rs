@@ -35,7 +35,7 @@ impl PartialEq for PendingResult {
 
 /// For each source, the latest operation that some data depends on.
 ///
-/// Each operation on such data clones, compares and drops one of these, which a `SmallVec` does several times slower.
+/// Each operation on such data clones, compares and drops one of these. A `SmallVec` takes more instructions for that.
 #[derive(Clone, Default, PartialEq)]
 pub(super) enum PendingResults {
     #[default]
@@ -85,6 +85,7 @@ impl PendingResults {
 
     pub fn remove_confirmed(&mut self) {
         let all = std::mem::take(self);
+        // A merge adds only the unconfirmed results.
         self.merge(all.as_slice());
     }
 
